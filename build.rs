@@ -1,0 +1,8 @@
+//! Lets a binary linked against a prebuilt RocksDB find it again at run time.
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
+    if let Ok(directory) = std::env::var("ROCKSDB_LIB_DIR") {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{directory}");
+    }
+}

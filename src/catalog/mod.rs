@@ -1,0 +1,1 @@
+//! The funnels that are defined.

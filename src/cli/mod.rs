@@ -1,0 +1,56 @@
+//! The command line, and all the wiring.
+
+mod analyze;
+mod check;
+mod checkpoints;
+mod demo;
+mod import;
+mod inspect;
+mod restore;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Exact funnel analytics from Kafka or files.
+#[derive(Debug, Parser)]
+#[command(version)]
+enum Command {
+    /// Show the dashboard on made-up shop traffic. Needs no Kafka or Redis.
+    Demo(demo::Args),
+    /// Count funnels live, from a Kafka topic or from files.
+    Run(run::Args),
+    /// Answer one question about files of events.
+    Analyze(analyze::Args),
+    /// Check the configuration, the definitions, each connection and a sample of events.
+    Check(check::Args),
+    /// Add past exports to the stored events.
+    Import(import::Args),
+    /// Show one user's events and attempts, and why each ended.
+    Inspect(inspect::Args),
+    /// List the checkpoints in the store.
+    Checkpoints(checkpoints::Args),
+    /// Roll the store back to the checkpoints of an earlier time.
+    Restore(restore::Args),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Analyze(args) => analyze::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Checkpoints(args) => checkpoints::run(args),
+        Command::Restore(args) => restore::run(args),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

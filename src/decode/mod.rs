@@ -1,0 +1,5 @@
+//! From bytes and rows to events. Pure.
+
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {}

@@ -1,0 +1,1 @@
+//! Lifelike shop traffic.

@@ -1,0 +1,176 @@
+//! A set of funnels, compiled once: equal predicates are shared, and only fields that something reads are extracted.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Classifier, Mark, Rules, classifier::Condition};
+use crate::model::{Filter, Funnel, Label, LabelPart, Millis, OneOrMany, OrderMode, Values};
+
+/// What matching a predicate means to one funnel.
+#[derive(Debug, Clone, Copy)]
+pub struct Role {
+    pub funnel: u32,
+    pub steps: u32,
+    pub excludes: u32,
+}
+
+/// A condition on an event: its tenant, its type, some filters, and a text in each field held constant.
+#[derive(Debug)]
+pub struct Predicate {
+    /// The same in every plan that has this predicate.
+    pub hash: u64,
+    pub roles: Vec<Role>,
+    /// The attributes that some funnel reads of a matching event.
+    pub attributes: Vec<u32>,
+}
+
+/// Fields whose values are kept with an event, packed as one [`Label`]: a segment's, or those held constant.
+#[derive(Debug)]
+pub struct Attribute {
+    /// The same in every plan that has this attribute.
+    pub hash: u64,
+    pub slots: Vec<usize>,
+}
+
+impl Attribute {
+    #[inline]
+    pub fn pack(&self, values: &Values, out: &mut Vec<u8>) {
+        Label::pack(self.slots.iter().map(|&slot| LabelPart::from(values.get(slot))), out);
+    }
+}
+
+/// A funnel, with its parts as indexes into the plan.
+#[derive(Debug)]
+pub struct Planned {
+    pub funnel: Arc<Funnel>,
+    pub rules: Rules,
+    /// The attribute of each segment.
+    pub segments: Vec<u32>,
+    /// The attribute of the fields held constant.
+    pub held: Option<u32>,
+    /// Each predicate that puts an event on this funnel's track.
+    pub roles: Vec<(u32, Role)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub funnels: Vec<Planned>,
+    pub predicates: Vec<Predicate>,
+    pub attributes: Vec<Attribute>,
+    /// The fields to extract; a field's position is its slot in [`Values`].
+    pub fields: Vec<String>,
+    pub classifier: Classifier,
+}
+
+impl Plan {
+    pub fn new(funnels: impl IntoIterator<Item = Arc<Funnel>>) -> Self {
+        let mut builder = Builder::default();
+        funnels.into_iter().for_each(|funnel| builder.add(funnel));
+        builder.plan.classifier = Classifier::new(&builder.conditions, &builder.plan.predicates);
+        builder.plan
+    }
+
+    /// The slot of a field, which is extracted from now on.
+    pub fn slot(&mut self, field: &str) -> usize {
+        self.fields.iter().position(|known| known == field).unwrap_or_else(|| {
+            self.fields.push(field.to_owned());
+            self.fields.len() - 1
+        })
+    }
+}
+
+impl Planned {
+    /// The mark that an event which matched `predicates` makes on this funnel's track, if any.
+    #[inline]
+    pub fn mark(&self, predicates: &[u32], time: Millis, event: u32) -> Option<Mark> {
+        let roles = self.roles.iter().filter(|(predicate, _)| predicates.contains(predicate));
+        roles.fold(None, |mark, (_, role)| {
+            let mark = mark.unwrap_or(Mark { time, event, ..Mark::default() });
+            Some(Mark { steps: mark.steps | role.steps, excludes: mark.excludes | role.excludes, ..mark })
+        })
+    }
+}
+
+#[derive(Default)]
+struct Builder {
+    plan: Plan,
+    /// One for each predicate.
+    conditions: Vec<Condition>,
+    /// Predicates and attributes by hash.
+    known: HashMap<u64, u32>,
+    slots: HashMap<String, usize>,
+}
+
+impl Builder {
+    fn add(&mut self, funnel: Arc<Funnel>) {
+        let segments: Vec<u32> = funnel.segments.iter().map(|fields| self.attribute(fields)).collect();
+        let held = (!funnel.held.is_empty()).then(|| self.attribute(&funnel.held));
+        let any_event = OneOrMany::One("*".to_owned());
+
+        let steps = funnel.steps().iter().enumerate().map(|(at, step)| (&step.event_type, &*step.filters, 1 << at, 0));
+        let exclusions = funnel.definition.exclusions.iter().map(|exclusion| {
+            (&exclusion.event_type, &*exclusion.filters, 0, funnel.scope(exclusion).map(|step| 1 << step).sum())
+        });
+        let others = (funnel.definition.order_mode == OrderMode::Consecutive).then_some((&any_event, &[][..], 0, 0));
+
+        let index = self.plan.funnels.len() as u32;
+        let mut roles: Vec<(u32, Role)> = Vec::new();
+        for (types, filters, steps, excludes) in steps.chain(exclusions).chain(others) {
+            let predicate = self.predicate(&funnel, types, filters);
+            match roles.iter_mut().find(|(known, _)| *known == predicate) {
+                Some((_, role)) => (role.steps, role.excludes) = (role.steps | steps, role.excludes | excludes),
+                None => roles.push((predicate, Role { funnel: index, steps, excludes })),
+            }
+        }
+        for &(predicate, role) in &roles {
+            let predicate = &mut self.plan.predicates[predicate as usize];
+            predicate.roles.push(role);
+            for &attribute in segments.iter().filter(|_| role.steps & 1 != 0).chain(&held) {
+                if !predicate.attributes.contains(&attribute) {
+                    predicate.attributes.push(attribute);
+                }
+            }
+        }
+        self.plan.funnels.push(Planned { rules: Rules::of(&funnel), funnel, segments, held, roles });
+    }
+
+    fn predicate(&mut self, funnel: &Funnel, types: &OneOrMany, filters: &[Filter]) -> u32 {
+        let hash = hash_of(&(&funnel.key.tenant, Funnel::rule_text(types, filters), &funnel.held));
+        if let Some(&known) = self.known.get(&hash) {
+            return known;
+        }
+        let tests = Filter::compile_all(filters).expect("a funnel's filters were checked");
+        let condition = Condition {
+            tenant: funnel.key.tenant.clone(),
+            types: (!types.names().iter().any(|name| name == "*")).then(|| types.sorted()),
+            tests: filters.iter().map(|filter| self.slot(&filter.field)).zip(tests).collect(),
+            held: funnel.held.iter().map(|field| self.slot(field)).collect(),
+        };
+        self.conditions.push(condition);
+        self.plan.predicates.push(Predicate { hash, roles: Vec::new(), attributes: Vec::new() });
+        *self.known.entry(hash).or_insert(self.plan.predicates.len() as u32 - 1)
+    }
+
+    fn attribute(&mut self, fields: &[String]) -> u32 {
+        let hash = hash_of(&fields);
+        if let Some(&known) = self.known.get(&hash) {
+            return known;
+        }
+        let slots = fields.iter().map(|field| self.slot(field)).collect();
+        self.plan.attributes.push(Attribute { hash, slots });
+        *self.known.entry(hash).or_insert(self.plan.attributes.len() as u32 - 1)
+    }
+
+    fn slot(&mut self, field: &str) -> usize {
+        *self.slots.entry_ref(field).or_insert_with(|| {
+            self.plan.fields.push(field.to_owned());
+            self.plan.fields.len() - 1
+        })
+    }
+}
+
+fn hash_of(parts: &impl serde::Serialize) -> u64 {
+    xxh3_64(&serde_json::to_vec(parts).expect("strings serialize"))
+}

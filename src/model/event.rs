@@ -1,0 +1,103 @@
+//! An accepted event, and the reasons for which a record is not one.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Millis, UserKey, Values};
+
+/// An accepted event, borrowed from the record that held it.
+#[derive(Debug, Clone, Copy)]
+pub struct Event<'a> {
+    pub tenant: &'a str,
+    /// The user id or, if `anonymous`, the anonymous id.
+    pub user: &'a str,
+    pub anonymous: bool,
+    pub link: Option<Link<'a>>,
+    pub event_type: &'a str,
+    /// Where the event stands in its user's timeline.
+    pub time: Millis,
+    /// The `timestamp` as sent, which `time` equals unless it is absent or came from a fast clock.
+    pub sent: Option<Millis>,
+    /// What the event shows of the stream's clock: `time`, but no later than its receipt.
+    pub clock: Millis,
+    pub id: Option<&'a str>,
+    /// The fields that the decoder was asked for, in the order asked.
+    pub values: &'a Values,
+    /// The whole event as a JSON object. Empty if the source has no such form at hand.
+    pub body: &'a [u8],
+}
+
+/// Another id that an event shows to be its user's. Placeholder ids never get here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Link<'a> {
+    pub id: &'a str,
+    /// An identify or alias event named it as the earlier id, so it is anonymous in whichever field it arrives.
+    pub in_any_field: bool,
+}
+
+impl Event<'_> {
+    #[inline]
+    pub fn user_key(&self) -> UserKey {
+        UserKey::new(self.tenant, self.user)
+    }
+
+    /// Equal for the copies of one event among a user's events; 0 for an event with no id, which has no copies.
+    #[inline]
+    pub fn fingerprint(&self) -> u64 {
+        self.id.map_or(0, |id| {
+            let seed = xxh3_64(self.event_type.as_bytes()) ^ self.sent.unwrap_or(Millis::MIN) as u64;
+            xxh3_64_with_seed(id.as_bytes(), seed).max(1)
+        })
+    }
+}
+
+/// Why a record was not counted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rejection {
+    Malformed,
+    TooLarge,
+    TooDeep,
+    NoUser,
+    NoType,
+    NoTime,
+    BadTime,
+    Future,
+    UserLimit,
+}
+
+impl Rejection {
+    pub const ALL: [Self; 9] = [
+        Self::Malformed,
+        Self::TooLarge,
+        Self::TooDeep,
+        Self::NoUser,
+        Self::NoType,
+        Self::NoTime,
+        Self::BadTime,
+        Self::Future,
+        Self::UserLimit,
+    ];
+
+    /// The word for it in metrics, logs and dead letters.
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    pub fn explanation(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Malformed => ("malformed", "the record cannot be parsed as an event"),
+            Self::TooLarge => ("too_large", "the event is larger than 1 MiB"),
+            Self::TooDeep => ("too_deep", "the event is nested more than 64 levels deep"),
+            Self::NoUser => ("no_user", "the event has neither a user id nor an anonymous id"),
+            Self::NoType => ("no_type", "the event has no type"),
+            Self::NoTime => ("no_time", "the event has no time"),
+            Self::BadTime => ("bad_time", "the event's time cannot be read"),
+            Self::Future => ("future", "the event's time is ahead of the wall clock"),
+            Self::UserLimit => ("user_limit", "the user has more than 1,000,000 events within the retention"),
+        }
+    }
+}

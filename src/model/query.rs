@@ -1,0 +1,154 @@
+//! The question that an analyst asks.
+
+use jiff::{Timestamp, civil::DateTime};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Calendar, DAY, DEFAULT_TENANT, Definition, Duration, Filter, Funnel, Invalid, Millis, OneOrMany, check_id,
+};
+
+const MAX_FILTERS: usize = 100;
+/// The keys of a segment in a response, which a segment's field would overwrite.
+const RESERVED_FIELDS: [&str; 2] = ["steps", "cohorts"];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Query {
+    /// `default` if left out.
+    pub tenant_id: Option<String>,
+    /// A saved funnel.
+    pub funnel_id: Option<String>,
+    /// A definition in place of `funnel_id`, for the batch path.
+    pub funnel: Option<Definition>,
+    /// Selects entries; later steps may fall after its end. Everything if left out.
+    pub time_range: Option<TimeRange>,
+    /// Fields of the entry event.
+    pub segment_by: Option<OneOrMany>,
+    pub cohort_by: Option<CohortBy>,
+    /// Conditions on the entry event.
+    pub filters: Vec<Filter>,
+    pub count_by: CountBy,
+    /// Leaves out the days whose window is still open.
+    pub complete_only: bool,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "expected an object with no keys but `start` and `end`, or a shorthand such as \"7d\"")]
+pub enum TimeRange {
+    /// By the wall clock: `"today"`, `"24h"` (rolling) or `"7d"` (today and the six days before).
+    Shorthand(String),
+    /// `start <= entry < end`. A date or time without an offset is local to the funnel's zone.
+    Between { start: Option<String>, end: Option<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CohortBy {
+    EntryDate,
+    EntryHour,
+    EntryWeek,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CountBy {
+    #[default]
+    Entries,
+    Users,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The live path where it is exact, else the batch path.
+    #[default]
+    Auto,
+    Realtime,
+    Batch,
+}
+
+impl Query {
+    pub fn tenant(&self) -> &str {
+        let inline = self.funnel.as_ref().and_then(|funnel| funnel.tenant_id.as_deref());
+        self.tenant_id.as_deref().or(inline).unwrap_or(DEFAULT_TENANT)
+    }
+
+    pub fn segment_fields(&self) -> &[String] {
+        self.segment_by.as_ref().map_or(&[], OneOrMany::names)
+    }
+
+    /// Every field of the entry event that the query reads.
+    pub fn fields(&self) -> impl Iterator<Item = &String> {
+        self.segment_fields().iter().chain(self.filters.iter().map(|filter| &filter.field))
+    }
+
+    /// Checks all that can be checked without the funnel.
+    pub fn check(&self) -> Result<(), Invalid> {
+        check_id("tenant_id", self.tenant())?;
+        if self.filters.len() > MAX_FILTERS {
+            return Err(Invalid::new("filters", format!("{} is over the limit of {MAX_FILTERS}", self.filters.len())));
+        }
+        Filter::compile_all(&self.filters)?;
+        if let Some(field) = self.segment_fields().iter().find(|field| RESERVED_FIELDS.contains(&field.as_str())) {
+            return Err(Invalid::new("segment_by", format!("write {field:?} as \"properties.{field}\"")));
+        }
+        self.segment_by.as_ref().map_or(Ok(()), |fields| fields.check("segment_by"))
+    }
+
+    /// The inline funnel, if there is one, under the query's tenant.
+    pub fn inline_funnel(&self) -> Result<Option<Funnel>, Invalid> {
+        let Some(mut definition) = self.funnel.clone() else { return Ok(None) };
+        if self.funnel_id.is_some() {
+            return Err(Invalid::new("funnel", "give either this or funnel_id"));
+        }
+        if definition.tenant_id.get_or_insert_with(|| self.tenant().to_owned()) != self.tenant() {
+            return Err(Invalid::new("funnel.tenant_id", "differs from the query's"));
+        }
+        if definition.funnel_id.is_empty() {
+            definition.funnel_id = "ad-hoc".to_owned();
+        }
+        Funnel::new(definition).map(Some).map_err(|fault| fault.within("funnel"))
+    }
+}
+
+impl TimeRange {
+    /// The start and the end as asked, before they are widened to whole hours.
+    pub fn bounds(&self, calendar: &Calendar, now: Millis) -> Result<(Option<Millis>, Option<Millis>), Invalid> {
+        match self {
+            Self::Shorthand(text) => {
+                let (start, end) = shorthand(text, calendar, now)?;
+                Ok((Some(start), Some(end)))
+            }
+            Self::Between { start, end } => {
+                let read = |field, text: &Option<String>| text.as_ref().map(|t| moment(field, t, calendar)).transpose();
+                match (read("time_range.start", start)?, read("time_range.end", end)?) {
+                    (Some(start), Some(end)) if start > end => Err(Invalid::new("time_range", "ends before it starts")),
+                    bounds => Ok(bounds),
+                }
+            }
+        }
+    }
+}
+
+fn shorthand(text: &str, calendar: &Calendar, now: Millis) -> Result<(Millis, Millis), Invalid> {
+    let today = calendar.span_at(now);
+    match text.parse::<Duration>() {
+        _ if text == "today" => Ok((today.start, today.end)),
+        Ok(Duration(length @ DAY..)) if text.ends_with('d') => {
+            Ok((calendar.start_of(today.day.plus(1 - (length / DAY) as i32)), today.end))
+        }
+        Ok(Duration(length @ 1..)) => Ok((now - length, now + 1)),
+        _ => {
+            Err(Invalid::new("time_range", format!("{text:?} is not a shorthand such as \"today\", \"24h\" or \"7d\"")))
+        }
+    }
+}
+
+fn moment(field: &str, text: &str, calendar: &Calendar) -> Result<Millis, Invalid> {
+    let local = |_| text.parse::<DateTime>().and_then(|local| calendar.zone().to_timestamp(local));
+    let unreadable = |_| Invalid::new(field, format!("{text:?} is neither a date (2024-04-06) nor an RFC 3339 time"));
+    text.parse::<Timestamp>().or_else(local).map(|moment| moment.as_millisecond()).map_err(unreadable)
+}

@@ -1,0 +1,212 @@
+//! The answer to a query, whichever path counted it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Counts, Durations, Selection, Tally};
+use crate::model::{CohortBy, CountBy, Day, Funnel, Label, Millis, OneOrMany, Query, rfc3339};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Response {
+    pub funnel_id: String,
+    pub funnel_version: String,
+    pub count_by: CountBy,
+    pub time_range: RangeEcho,
+    pub steps: Vec<StepRow>,
+    pub time_to_convert: Option<Times>,
+    pub cohorts: Vec<Cohort>,
+    /// Largest first.
+    pub segments: Vec<Segment>,
+    /// The stream's clock: the newest time of any accepted event.
+    pub as_of: Option<String>,
+    pub computed_at: String,
+    pub data_freshness: Freshness,
+    pub sampled: bool,
+    pub warnings: Vec<String>,
+}
+
+/// The range that was counted, in whole hours. `null` is no bound.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RangeEcho {
+    pub start: Option<String>,
+    pub end: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Freshness {
+    Realtime,
+    Batch,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StepRow {
+    pub step_index: usize,
+    pub event_type: OneOrMany,
+    /// `entries` or `users`, as `count_by` says.
+    pub count: i64,
+    pub entries: i64,
+    /// `null` from the live path for parts of days.
+    pub users: Option<i64>,
+    /// Against the previous step.
+    pub conversion_rate: Option<f64>,
+    /// Against the first step.
+    pub overall_rate: Option<f64>,
+    pub entries_in_progress: i64,
+    pub entries_dropped: i64,
+    pub time_from_previous: Option<Times>,
+}
+
+/// The mean is exact; the median and the 90th percentile are within 5%, and `null` in segments.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Times {
+    pub mean_s: f64,
+    pub median_s: Option<f64>,
+    pub p90_s: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Cohort {
+    /// The local entry date; for a week, its Monday.
+    pub date: String,
+    /// When the entry hour starts, for cohorts by hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hour: Option<String>,
+    /// No entry of this cohort has time left.
+    pub window_closed: bool,
+    pub steps: Vec<StepRow>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Segment {
+    /// Each field of `segment_by`, with its text.
+    #[serde(flatten)]
+    pub labels: BTreeMap<String, Option<String>>,
+    pub steps: Vec<StepRow>,
+    pub cohorts: Vec<Cohort>,
+}
+
+/// The tables of one segment, or of all users, by cohort.
+type Tables<'a> = BTreeMap<Option<i64>, &'a Counts>;
+
+impl Response {
+    pub fn new(
+        funnel: &Funnel,
+        query: &Query,
+        selection: &Selection,
+        tally: &Tally,
+        data_freshness: Freshness,
+        now: Millis,
+    ) -> Self {
+        let builder = Builder { funnel, selection, count_by: query.count_by, zeros: Counts::new(funnel.steps().len()) };
+        let mut by_segment: BTreeMap<Option<&Label>, Tables<'_>> = BTreeMap::new();
+        for (group, counts) in tally.groups().filter(|(_, counts)| counts.steps[0].entries != 0) {
+            by_segment.entry(group.segment.as_ref()).or_default().insert(group.cohort, counts);
+        }
+        let all = by_segment.remove(&None).unwrap_or_default();
+        let mut segments: Vec<_> = by_segment
+            .iter()
+            .map(|(label, tables)| {
+                let parts = Label::unpack(label.map_or(&[], Label::packed)).map(|part| part.text().map(str::to_owned));
+                let labels = query.segment_fields().iter().cloned().zip(parts).collect();
+                Segment { labels, steps: builder.rows(builder.total(tables)), cohorts: builder.cohorts(tables) }
+            })
+            .collect();
+        segments.sort_by_key(|segment| std::cmp::Reverse(segment.steps[0].count));
+
+        let bound = |time| (time != Millis::MIN && time != Millis::MAX).then(|| rfc3339(time));
+        let total = builder.total(&all);
+        Self {
+            funnel_id: funnel.key.funnel.clone(),
+            funnel_version: funnel.version.to_string(),
+            count_by: query.count_by,
+            time_range: RangeEcho { start: bound(selection.start), end: bound(selection.end) },
+            steps: builder.rows(total),
+            time_to_convert: Times::new(&total.steps[0].time, total.steps[total.steps.len() - 1].entries),
+            cohorts: builder.cohorts(&all),
+            segments,
+            as_of: selection.as_of.map(rfc3339),
+            computed_at: rfc3339(now),
+            data_freshness,
+            sampled: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Blanks the users and times of every table, or only those of the cohorts.
+    pub fn keep_entries_only(&mut self, in_totals_too: bool) {
+        let segments = self.segments.iter_mut().map(|segment| (&mut segment.steps, &mut segment.cohorts));
+        for (totals, cohorts) in segments.chain([(&mut self.steps, &mut self.cohorts)]) {
+            let totals = totals.iter_mut().filter(|_| in_totals_too);
+            for row in cohorts.iter_mut().flat_map(|cohort| &mut cohort.steps).chain(totals) {
+                (row.users, row.time_from_previous) = (None, None);
+            }
+        }
+        self.time_to_convert.take_if(|_| in_totals_too);
+    }
+}
+
+struct Builder<'a> {
+    funnel: &'a Funnel,
+    selection: &'a Selection,
+    count_by: CountBy,
+    zeros: Counts,
+}
+
+impl Builder<'_> {
+    fn total<'t>(&'t self, tables: &Tables<'t>) -> &'t Counts {
+        tables.get(&None).copied().unwrap_or(&self.zeros)
+    }
+
+    fn rows(&self, counts: &Counts) -> Vec<StepRow> {
+        let count = |step: usize| match self.count_by {
+            CountBy::Entries => counts.steps[step].entries,
+            CountBy::Users => counts.steps[step].users,
+        };
+        let rate = |step, base| (count(base) != 0).then(|| count(step) as f64 / count(base) as f64);
+        let rows = counts.steps.iter().zip(self.funnel.steps()).enumerate().map(|(step, (here, definition))| StepRow {
+            step_index: step,
+            event_type: definition.event_type.clone(),
+            count: count(step),
+            entries: here.entries,
+            users: Some(here.users),
+            conversion_rate: rate(step, step.saturating_sub(1)),
+            overall_rate: rate(step, 0),
+            entries_in_progress: here.in_progress,
+            entries_dropped: counts
+                .steps
+                .get(step + 1)
+                .map_or(0, |next| here.entries - next.entries - here.in_progress),
+            time_from_previous: Times::new(&here.time, here.entries).filter(|_| step > 0),
+        });
+        rows.collect()
+    }
+
+    fn cohorts(&self, tables: &Tables<'_>) -> Vec<Cohort> {
+        let calendar = &self.funnel.calendar;
+        let cohort = |(key, counts): (&Option<i64>, &&Counts)| {
+            let (key, by) = key.zip(self.selection.cohort_by)?;
+            let (day, hour, end) = match by {
+                CohortBy::EntryHour => {
+                    let span = calendar.span_at(key);
+                    (span.day, Some(rfc3339(key)), span.hour_end(span.hour_of(key)))
+                }
+                CohortBy::EntryDate => (Day(key as i32), None, calendar.start_of(Day(key as i32 + 1))),
+                CohortBy::EntryWeek => (Day(key as i32), None, calendar.start_of(Day(key as i32 + 7))),
+            };
+            let window_closed = !self.selection.is_open(end);
+            Some(Cohort { date: day.date().to_string(), hour, window_closed, steps: self.rows(counts) })
+        };
+        tables.iter().filter_map(cohort).collect()
+    }
+}
+
+impl Times {
+    fn new(durations: &Durations, count: i64) -> Option<Self> {
+        let seconds = |percent| durations.histogram.percentile(percent).map(|millis| millis / 1000.0);
+        let mean_s = durations.sum as f64 / count as f64 / 1000.0;
+        (count > 0).then(|| Self { mean_s, median_s: seconds(50), p90_s: seconds(90) })
+    }
+}
