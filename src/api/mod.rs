@@ -1,5 +1,5 @@
 //! The HTTP API and the dashboard.
 
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+mod settings;
+
+pub use settings::{Role, Settings, Token};
