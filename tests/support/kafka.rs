@@ -1,0 +1,139 @@
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::executor::block_on;
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+
+use super::{Certificate, PATIENCE, Process, Scratch, Topic, free_port, java, output};
+
+const JARS: &str = "tests/support/jars/kafka.xml";
+
+/// A single-node Apache Kafka. It creates no topic unasked.
+pub struct Kafka {
+    /// `127.0.0.1:PORT`.
+    pub address: String,
+    /// The librdkafka settings that a client needs besides the address.
+    pub client_settings: Vec<(&'static str, String)>,
+    pub process: Process,
+    _scratch: Scratch,
+}
+
+impl Kafka {
+    /// The one broker of this test binary, for all tests that do not stop it.
+    pub fn shared() -> &'static Kafka {
+        static SHARED: LazyLock<Kafka> = LazyLock::new(Kafka::start);
+        &SHARED
+    }
+
+    pub fn start() -> Self {
+        Self::launch("PLAINTEXT", "", &[], Vec::new())
+    }
+
+    /// A broker whose clients must use SASL/SCRAM over TLS.
+    pub fn secure(certificate: &Certificate) -> Self {
+        let password = "kafka-secret";
+        let properties = format!(
+            "ssl.keystore.type=PEM
+             ssl.keystore.location={}
+             listener.name.client.sasl.enabled.mechanisms=SCRAM-SHA-512
+             listener.name.client.scram-sha-512.sasl.jaas.config=\
+             org.apache.kafka.common.security.scram.ScramLoginModule required;",
+            certificate.bundle
+        );
+        let user = format!("SCRAM-SHA-512=[name=funneld,password={password}]");
+        let client_settings = vec![
+            ("security.protocol", "SASL_SSL".into()),
+            ("ssl.ca.location", certificate.authority.clone()),
+            ("sasl.mechanism", "SCRAM-SHA-512".into()),
+            ("sasl.username", "funneld".into()),
+            ("sasl.password", password.into()),
+        ];
+        Self::launch("SASL_SSL", &properties, &["--add-scram", &user], client_settings)
+    }
+
+    fn launch(protocol: &str, extra: &str, format: &[&str], client_settings: Vec<(&'static str, String)>) -> Self {
+        let scratch = Scratch::new();
+        let [address, internal, controller] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+        let properties = format!(
+            "process.roles=broker,controller
+             node.id=1
+             listeners=CLIENT://{address},INTERNAL://{internal},CONTROLLER://{controller}
+             listener.security.protocol.map=CLIENT:{protocol},INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+             inter.broker.listener.name=INTERNAL
+             controller.listener.names=CONTROLLER
+             controller.quorum.voters=1@{controller}
+             log.dirs={}
+             auto.create.topics.enable=false
+             offsets.topic.num.partitions=1
+             offsets.topic.replication.factor=1
+             transaction.state.log.num.partitions=1
+             transaction.state.log.replication.factor=1
+             transaction.state.log.min.isr=1
+             group.initial.rebalance.delay.ms=0
+             group.min.session.timeout.ms=1000
+             socket.send.buffer.bytes=-1
+             log.cleaner.dedupe.buffer.size=2097152
+             log.retention.ms=-1
+             {extra}",
+            scratch.path("data")
+        );
+        let properties = scratch.write("kafka.properties", properties);
+        let storage = ["kafka.tools.StorageTool", "format", "--cluster-id", "ZnVubmVsZC10ZXN0LWthZg", "--config"];
+        output(java(JARS).args(storage).arg(&properties).args(format));
+
+        let mut broker = java(JARS);
+        broker.args(["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "kafka.Kafka", &properties]);
+        let kafka = Self { address, client_settings, process: Process::spawn(broker), _scratch: scratch };
+        kafka.wait_until_up();
+        kafka
+    }
+
+    /// Starts the broker again on its port and its data; `process.kill()` takes it down.
+    pub fn restart(&mut self) {
+        self.process.start();
+        self.wait_until_up();
+    }
+
+    fn wait_until_up(&self) {
+        let admin = self.admin();
+        self.process.wait_for("Kafka came up", || {
+            admin.inner().fetch_metadata(None, Duration::from_secs(1)).is_ok_and(|found| !found.brokers().is_empty())
+        });
+    }
+
+    /// The settings of a client of this broker.
+    pub fn client(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.address).set("reconnect.backoff.max.ms", "200");
+        for (key, value) in &self.client_settings {
+            config.set(*key, value);
+        }
+        config
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client().create().unwrap()
+    }
+
+    /// A new topic with a name of its own.
+    pub fn topic(&self, partitions: i32) -> Topic {
+        static CREATED: AtomicUsize = AtomicUsize::new(0);
+        self.named_topic(&format!("topic-{}", CREATED.fetch_add(1, Ordering::Relaxed)), partitions)
+    }
+
+    pub fn named_topic(&self, name: &str, partitions: i32) -> Topic {
+        let admin = self.admin();
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        let new = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        block_on(admin.create_topics([&new], &options)).unwrap().remove(0).unwrap();
+        // The controller answers before the broker leads the partitions.
+        self.process.wait_for("the topic had its leader", || {
+            (0..partitions)
+                .all(|partition| admin.inner().fetch_watermarks(name, partition, Duration::from_secs(1)).is_ok())
+        });
+        Topic::new(self, name, partitions)
+    }
+}
