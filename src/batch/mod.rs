@@ -1,5 +1,26 @@
-//! The batch path.
+//! The batch path: any question, answered from the events themselves.
+//!
+//! A [`Source`] pushes events into a [`Scan`], which keeps what the question needs of each as a small row, in slices
+//! of users that spill to disk. [`answer`] then moves anonymous rows to their owners, and takes each user's timeline
+//! through the matcher. [`Service`] runs that over stored events, as jobs with a cache.
 
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+mod audience;
+mod collector;
+mod engine;
+mod identity;
+mod journeys;
+mod request;
+mod scan;
+mod service;
+mod sieve;
+mod slices;
+mod timeline;
+mod who;
+
+pub use collector::Collector;
+pub use engine::answer;
+pub use journeys::{Direction, Journeys, Path, Paths};
+pub use request::{Answer, Request};
+pub use scan::{Limits, Progress, Scan, Source};
+pub use service::{ErasureStatus, Error, Job, JobStatus, Reply, Service, Settings};
+pub use who::{Outcome, People, Person, Who};

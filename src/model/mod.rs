@@ -20,7 +20,7 @@ pub use funnel::{Definition, Exclusion, Funnel, MAX_STEPS, OneOrMany, OrderMode,
 pub use ids::{DEFAULT_TENANT, FunnelKey, UserKey, check_id};
 pub use label::{Label, LabelPart};
 pub use number::Number;
-pub use query::{CohortBy, CountBy, Query, Source, TimeRange};
+pub use query::{Audience, Behaviour, CohortBy, CountBy, Query, Source, TimeRange, UserId};
 pub use values::{Value, Values};
 pub use vocabulary::Vocabulary;
 

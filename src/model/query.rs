@@ -1,14 +1,18 @@
 //! The question that an analyst asks.
 
+use std::{fmt, ops::Range};
+
 use jiff::{Timestamp, civil::DateTime};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Calendar, DAY, DEFAULT_TENANT, Definition, Duration, Filter, Funnel, Invalid, Millis, OneOrMany, check_id,
+    Calendar, DAY, DEFAULT_TENANT, Definition, Duration, Filter, Funnel, Invalid, Millis, OneOrMany, Step, check_id,
 };
 
 const MAX_FILTERS: usize = 100;
+/// Of an audience's behaviours, and of its traits: the batch path keeps a bit for each.
+const MAX_CONDITIONS: usize = 32;
 /// The keys of a segment in a response, which a segment's field would overwrite.
 const RESERVED_FIELDS: [&str; 2] = ["steps", "cohorts"];
 
@@ -32,6 +36,48 @@ pub struct Query {
     /// Leaves out the days whose window is still open.
     pub complete_only: bool,
     pub source: Source,
+    /// Counts only this share of the users (over 0, up to 1) and scales the numbers up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<f64>,
+    /// Counts only these users.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audience: Option<Audience>,
+}
+
+/// The users who meet all the conditions given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Audience {
+    /// User ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<String>>)]
+    pub users: Option<Vec<UserId>>,
+    pub did: Vec<Behaviour>,
+    pub did_not: Vec<Behaviour>,
+    /// Conditions on the newest value of each of the user's traits.
+    pub traits: Vec<Filter>,
+}
+
+/// Ids are text: `42` and `"42"` are one user.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a user id")]
+pub enum UserId {
+    Text(String),
+    Number(serde_json::Number),
+}
+
+/// Something that a user may have done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Behaviour {
+    /// A name, a list of names (any of them) or `"*"` (any event).
+    pub event_type: OneOrMany,
+    #[serde(default)]
+    pub filters: Vec<Filter>,
+    /// At any time if left out.
+    pub time_range: Option<TimeRange>,
+    /// How many times; once if left out.
+    pub at_least: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -85,6 +131,11 @@ impl Query {
         self.segment_fields().iter().chain(self.filters.iter().map(|filter| &filter.field))
     }
 
+    /// The key that only the batch path can answer, if the query has one.
+    pub fn needs_batch(&self) -> Option<&'static str> {
+        self.sample.map(|_| "sample").or(self.audience.as_ref().map(|_| "audience"))
+    }
+
     /// Checks all that can be checked without the funnel.
     pub fn check(&self) -> Result<(), Invalid> {
         check_id("tenant_id", self.tenant())?;
@@ -92,6 +143,10 @@ impl Query {
             return Err(Invalid::new("filters", format!("{} is over the limit of {MAX_FILTERS}", self.filters.len())));
         }
         Filter::compile_all(&self.filters)?;
+        if self.sample.is_some_and(|share| !(share > 0.0 && share <= 1.0)) {
+            return Err(Invalid::new("sample", "must be a share of the users, over 0 and up to 1"));
+        }
+        self.audience.iter().try_for_each(Audience::check).map_err(|fault| fault.within("audience"))?;
         if let Some(field) = self.segment_fields().iter().find(|field| RESERVED_FIELDS.contains(&field.as_str())) {
             return Err(Invalid::new("segment_by", format!("write {field:?} as \"properties.{field}\"")));
         }
@@ -111,6 +166,60 @@ impl Query {
             definition.funnel_id = "ad-hoc".to_owned();
         }
         Funnel::new(definition).map(Some).map_err(|fault| fault.within("funnel"))
+    }
+}
+
+impl Audience {
+    /// Those of `did`, then those of `did_not`.
+    pub fn behaviours(&self) -> impl Iterator<Item = &Behaviour> {
+        self.did.iter().chain(&self.did_not)
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        let limits = [
+            ("did", self.behaviours().count(), MAX_CONDITIONS),
+            ("traits", self.traits.len(), MAX_CONDITIONS),
+            ("filters", self.behaviours().map(|behaviour| behaviour.filters.len()).sum(), MAX_FILTERS),
+        ];
+        if let Some((field, count, limit)) = limits.into_iter().find(|(_, count, limit)| count > limit) {
+            return Err(Invalid::new(field, format!("{count} is over the limit of {limit}")));
+        }
+        for (key, behaviours) in [("did", &self.did), ("did_not", &self.did_not)] {
+            for (at, behaviour) in behaviours.iter().enumerate() {
+                behaviour.check().map_err(|fault| fault.within(format!("{key}[{at}]")))?;
+            }
+        }
+        let check = |(at, filter): (usize, &Filter)| filter.compile().map_err(|e| e.within(format!("traits[{at}]")));
+        self.traits.iter().enumerate().try_for_each(|condition| check(condition).map(drop))
+    }
+}
+
+impl Behaviour {
+    /// `start <= time < end`.
+    pub fn times(&self, calendar: &Calendar, now: Millis) -> Result<Range<Millis>, Invalid> {
+        let (start, end) = self.time_range.as_ref().map_or(Ok((None, None)), |range| range.bounds(calendar, now))?;
+        Ok(start.unwrap_or(Millis::MIN)..end.unwrap_or(Millis::MAX))
+    }
+
+    /// The step that the same events would match.
+    pub fn as_step(&self) -> Step {
+        Step { step_index: None, event_type: self.event_type.clone(), filters: self.filters.clone() }
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        if self.at_least == Some(0) {
+            return Err(Invalid::new("at_least", "must be 1 or more"));
+        }
+        self.event_type.check("event_type").and(Filter::compile_all(&self.filters)).map(drop)
+    }
+}
+
+impl fmt::Display for UserId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
     }
 }
 

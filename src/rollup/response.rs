@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Counts, Durations, Selection, Tally};
+use super::{Counts, Durations, Selection, StepCounts, Tally};
 use crate::model::{CohortBy, CountBy, Day, Funnel, Label, Millis, OneOrMany, Query, rfc3339};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -47,6 +47,9 @@ pub struct StepRow {
     pub event_type: OneOrMany,
     /// `entries` or `users`, as `count_by` says.
     pub count: i64,
+    /// In a sampled answer, the lowest and the highest true `count`, with 95% confidence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<[i64; 2]>,
     pub entries: i64,
     /// `null` from the live path for parts of days.
     pub users: Option<i64>,
@@ -100,7 +103,8 @@ impl Response {
         data_freshness: Freshness,
         now: Millis,
     ) -> Self {
-        let builder = Builder { funnel, selection, count_by: query.count_by, zeros: Counts::new(funnel.steps().len()) };
+        let zeros = Counts::new(funnel.steps().len());
+        let builder = Builder { funnel, selection, count_by: query.count_by, sample: query.sample, zeros };
         let mut by_segment: BTreeMap<Option<&Label>, Tables<'_>> = BTreeMap::new();
         for (group, counts) in tally.groups().filter(|(_, counts)| counts.steps[0].entries != 0) {
             by_segment.entry(group.segment.as_ref()).or_default().insert(group.cohort, counts);
@@ -130,7 +134,7 @@ impl Response {
             as_of: selection.as_of.map(rfc3339),
             computed_at: rfc3339(now),
             data_freshness,
-            sampled: false,
+            sampled: query.sample.is_some(),
             warnings: Vec::new(),
         }
     }
@@ -152,6 +156,7 @@ struct Builder<'a> {
     funnel: &'a Funnel,
     selection: &'a Selection,
     count_by: CountBy,
+    sample: Option<f64>,
     zeros: Counts,
 }
 
@@ -166,19 +171,22 @@ impl Builder<'_> {
             CountBy::Users => counts.steps[step].users,
         };
         let rate = |step, base| (count(base) != 0).then(|| count(step) as f64 / count(base) as f64);
+        let scaled = |count: i64| self.sample.map_or(count, |share| (count as f64 / share).round() as i64);
+        let squares = |here: &StepCounts| if self.count_by == CountBy::Users { here.users } else { here.squares };
         let rows = counts.steps.iter().zip(self.funnel.steps()).enumerate().map(|(step, (here, definition))| StepRow {
             step_index: step,
             event_type: definition.event_type.clone(),
-            count: count(step),
-            entries: here.entries,
-            users: Some(here.users),
+            count: scaled(count(step)),
+            interval: self.sample.map(|share| interval(count(step), squares(here), share)),
+            entries: scaled(here.entries),
+            users: Some(scaled(here.users)),
             conversion_rate: rate(step, step.saturating_sub(1)),
             overall_rate: rate(step, 0),
-            entries_in_progress: here.in_progress,
+            entries_in_progress: scaled(here.in_progress),
             entries_dropped: counts
                 .steps
                 .get(step + 1)
-                .map_or(0, |next| here.entries - next.entries - here.in_progress),
+                .map_or(0, |next| scaled(here.entries - next.entries - here.in_progress)),
             time_from_previous: Times::new(&here.time, here.entries).filter(|_| step > 0),
         });
         rows.collect()
@@ -201,6 +209,16 @@ impl Builder<'_> {
         };
         tables.iter().filter_map(cohort).collect()
     }
+}
+
+/// The score interval of a total of which a `share` of the users gave `count`. A user's entries are sampled together,
+/// so the variance follows the sum of each user's count squared. It keeps its width when `count` is small or 0.
+fn interval(count: i64, squares: i64, share: f64) -> [i64; 2] {
+    const Z_95: f64 = 1.96;
+    let (seen, clustering) = (count as f64, squares.max(1) as f64 / count.max(1) as f64);
+    let spread = Z_95 * Z_95 * clustering * (1.0 - share);
+    let (middle, reach) = (seen + spread / 2.0, (spread * seen + spread * spread / 4.0).sqrt());
+    [(((middle - reach) / share).floor() as i64).max(count), ((middle + reach) / share).ceil() as i64]
 }
 
 impl Times {

@@ -29,6 +29,11 @@ pub struct StepCounts {
     pub in_progress: i64,
     /// The time from the previous step. The first step has none, and keeps the time to convert here.
     pub time: Durations,
+    /// The sum over users of their entries squared, which sets the error of a sample. Only `add_user` keeps it.
+    pub squares: i64,
+    /// The entries of the user last counted here.
+    #[serde(skip)]
+    pub last_users_entries: i64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -112,6 +117,7 @@ impl Counts {
             ours.entries += theirs.entries;
             ours.users += theirs.users;
             ours.in_progress += theirs.in_progress;
+            ours.squares += theirs.squares;
             ours.time.sum += theirs.time.sum;
             ours.time.histogram.merge(&theirs.time.histogram);
         }
@@ -122,8 +128,11 @@ impl Counts {
         let counted = if self.counted.0 == user { self.counted.1 } else { 0 };
         self.counted = (user, counted.max(reached));
         for (step, counts) in self.steps[..reached].iter_mut().enumerate() {
+            let earlier = if step < counted { counts.last_users_entries } else { 0 };
             counts.entries += 1;
-            counts.users += i64::from(step >= counted);
+            counts.users += i64::from(earlier == 0);
+            counts.squares += 2 * earlier + 1;
+            counts.last_users_entries = earlier + 1;
         }
         if open && reached < self.steps.len() {
             self.steps[attempt.depth()].in_progress += 1;

@@ -1,0 +1,203 @@
+//! One thread's way into a scan.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use hashbrown::HashMap;
+use serde_json::{Map, Value as Json};
+
+use super::Scan;
+use super::identity::LinkWriter;
+use super::sieve::{Scratch, Shape};
+use super::slices::SliceWriter;
+use super::timeline::{Key, Layout, Row};
+use crate::model::{Event, Invalid, Link, Millis, Values, Vocabulary};
+
+/// While a field of the question is yet to be seen, one event in this many is searched for names like it.
+const FIELD_SAMPLE: u32 = 1024;
+/// Event types that the question does not want are remembered up to this many.
+const MAX_IGNORED_TYPES: usize = 4096;
+
+/// All of a row that follows from an event's type and values.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Class {
+    tag: u32,
+    held: u64,
+}
+
+/// What an event's type says of its class.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Kind {
+    Ignored,
+    Fixed(Class),
+    /// The values decide. Holds the type's number.
+    Varied(u32),
+}
+
+pub struct Collector<'a> {
+    scan: &'a Scan,
+    layout: Layout,
+    rows: SliceWriter<'a>,
+    links: LinkWriter<'a>,
+    names: Option<SliceWriter<'a>>,
+    /// These three spare the lock on the scan's legend.
+    kinds: HashMap<String, Kind>,
+    labels: HashMap<Vec<u8>, u32>,
+    shapes: HashMap<Shape, u32>,
+    scratch: Scratch,
+    /// The slots that no event has filled yet.
+    unseen_slots: Vec<usize>,
+    vocabulary: Vocabulary,
+    pushed: u32,
+    clock: Millis,
+}
+
+impl<'a> Collector<'a> {
+    pub(super) fn new(scan: &'a Scan) -> Self {
+        Self {
+            scan,
+            layout: scan.sieve.layout(),
+            rows: scan.rows.writer(),
+            links: LinkWriter::new(&scan.links),
+            names: scan.names.as_ref().map(|names| names.writer()),
+            kinds: HashMap::new(),
+            labels: HashMap::new(),
+            shapes: HashMap::new(),
+            scratch: Scratch::default(),
+            unseen_slots: (0..scan.fields().len()).collect(),
+            vocabulary: Vocabulary::default(),
+            pushed: 0,
+            clock: Millis::MIN,
+        }
+    }
+
+    /// Takes any event; its values are those of [`Scan::fields`].
+    #[inline]
+    pub fn push(&mut self, event: &Event<'_>) -> Result<()> {
+        self.clock = self.clock.max(event.clock);
+        if event.tenant != self.scan.tenant() {
+            return Ok(());
+        }
+        if let Some(link) = event.link {
+            self.link(link, event.user, event.time)?;
+        }
+        let kind = self.kind(event.event_type)?;
+        self.note_fields(event.values, event.body);
+        if !self.scan.sieve.times.contains(&event.time) {
+            return Ok(());
+        }
+        let Some(class) = self.class(kind, event.event_type, event.values)? else { return Ok(()) };
+        let anonymous = if event.anonymous { Row::ANONYMOUS } else { 0 };
+        let restamped = if event.sent == Some(event.time) { 0 } else { Row::RESTAMPED };
+        self.add(class, event.user, event.time, event.fingerprint(), anonymous | restamped)
+    }
+
+    /// Hands over what was pushed. Without this, it is lost.
+    pub fn finish(self) -> Result<()> {
+        self.scan.show_clock(self.clock);
+        self.scan.show_vocabulary(&self.vocabulary);
+        self.names.map_or(Ok(()), SliceWriter::finish)?;
+        self.links.finish()?;
+        self.rows.finish()
+    }
+
+    #[inline]
+    pub(super) fn kind(&mut self, event_type: &str) -> Result<Kind, Invalid> {
+        match self.kinds.get(event_type) {
+            Some(kind) => Ok(*kind),
+            None => self.learn_kind(event_type),
+        }
+    }
+
+    #[cold]
+    fn learn_kind(&mut self, event_type: &str) -> Result<Kind, Invalid> {
+        if self.vocabulary.add_event_type(event_type) {
+            self.pushed = 0;
+        }
+        let mut kind = Kind::Ignored;
+        if self.scan.sieve.may_want(event_type) {
+            kind = Kind::Varied(self.scan.legend.lock().event_type(event_type)?);
+            if self.scan.fields().is_empty() {
+                kind = self.class(kind, event_type, &Values::default())?.map_or(Kind::Ignored, Kind::Fixed);
+            }
+        } else if self.kinds.len() >= MAX_IGNORED_TYPES {
+            return Ok(kind);
+        }
+        self.kinds.insert(event_type.to_owned(), kind);
+        Ok(kind)
+    }
+
+    #[inline]
+    pub(super) fn class(&mut self, kind: Kind, event_type: &str, values: &Values) -> Result<Option<Class>, Invalid> {
+        match kind {
+            Kind::Ignored => Ok(None),
+            Kind::Fixed(class) => Ok(Some(class)),
+            Kind::Varied(number) => self.class_by_values(number, event_type, values),
+        }
+    }
+
+    fn class_by_values(&mut self, number: u32, event_type: &str, values: &Values) -> Result<Option<Class>, Invalid> {
+        let Self { scan, labels, shapes, scratch, .. } = self;
+        let label_number = |packed: &[u8]| match labels.get(packed) {
+            Some(known) => Ok(*known),
+            None => scan.legend.lock().label(packed).inspect(|new| _ = labels.insert(packed.to_vec(), *new)),
+        };
+        Ok(scan.sieve.describe(event_type, values, scratch, label_number)?.map(|(shape, held)| {
+            let shape = Shape { event_type: number, ..shape };
+            Class { tag: *shapes.entry(shape).or_insert_with(|| scan.legend.lock().shape(shape)), held }
+        }))
+    }
+
+    /// Adds an event of the scan's tenant and times. `flags` are those of [`Row`].
+    #[inline]
+    pub(super) fn add(&mut self, class: Class, user: &str, time: Millis, fingerprint: u64, flags: u32) -> Result<()> {
+        let key = Key::new(self.scan.tenant(), user);
+        if let Some(names) = &mut self.names {
+            names.write_labelled(key, &[], user)?;
+        }
+        self.layout
+            .write(&Row { user: key, tag: class.tag | flags, time, fingerprint, held: class.held }, &mut self.rows)
+    }
+
+    /// Adds a link that an event of the scan's tenant shows.
+    pub(super) fn link(&mut self, link: Link<'_>, user: &str, time: Millis) -> Result<()> {
+        if link.in_any_field {
+            self.scan.has_aliases.store(true, Relaxed);
+        }
+        let tenant = self.scan.tenant();
+        match (self.links.write(tenant, link, user, time)?, &mut self.names) {
+            (true, Some(names)) => names.write_labelled(Key::new(tenant, user), &[], user),
+            _ => Ok(()),
+        }
+    }
+
+    /// Learns which of the question's fields exist and, until all do, which others.
+    #[inline]
+    pub(super) fn note_fields(&mut self, values: &Values, body: &[u8]) {
+        if self.unseen_slots.is_empty() {
+            return;
+        }
+        for &slot in values.present() {
+            if let Some(at) = self.unseen_slots.iter().position(|unseen| *unseen == slot as usize) {
+                self.vocabulary.add_field(&self.scan.fields()[self.unseen_slots.swap_remove(at)]);
+            }
+        }
+        if self.pushed.is_multiple_of(FIELD_SAMPLE)
+            && let Ok(object) = serde_json::from_slice(body)
+        {
+            each_path("", &object, &mut |path, _| _ = self.vocabulary.add_field(path));
+        }
+        self.pushed = self.pushed.wrapping_add(1);
+    }
+}
+
+/// Visits the dotted path and the value of all in `object` that is neither an object nor null.
+pub fn each_path(prefix: &str, object: &Map<String, Json>, visit: &mut impl FnMut(&str, &Json)) {
+    for (key, value) in object {
+        match value {
+            Json::Object(inner) => each_path(&format!("{prefix}{key}."), inner, visit),
+            Json::Null => {}
+            _ => visit(&format!("{prefix}{key}"), value),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! One reading of the events, for one question.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+
+use super::sieve::{Legend, Sieve};
+use super::slices::{Slices, Spool};
+use super::{Collector, Request};
+use crate::model::{Funnel, Invalid, Millis, Vocabulary};
+
+/// Somewhere that events are kept.
+pub trait Source {
+    /// Pushes the events into [`Scan::collector`]s, from any number of threads.
+    ///
+    /// It may leave out those that are not of the scan's tenant, event types and times, except for the tenant's events
+    /// that link ids. It then shows the scan the clock itself.
+    fn read(&self, scan: &Scan) -> Result<()>;
+}
+
+/// What one question may use.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    /// Bytes of rows that are held in memory. The rest are spilled.
+    pub memory: usize,
+    pub spill_dir: PathBuf,
+    pub threads: usize,
+    /// Lets another thread follow the work, and stop it.
+    pub progress: Arc<Progress>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { memory: 1 << 30, spill_dir: std::env::temp_dir(), threads, progress: Arc::default() }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    thousandths: AtomicU32,
+    cancelled: AtomicBool,
+}
+
+impl Progress {
+    /// The share of the work that reading takes, as a rule.
+    pub(super) const READING: f64 = 0.8;
+
+    /// From 0 to 1.
+    pub fn share_done(&self) -> f64 {
+        f64::from(self.thousandths.load(Relaxed)) / 1000.0
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub(super) fn advance_to(&self, share: f64) {
+        self.thousandths.fetch_max((share * 1000.0) as u32, Relaxed);
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(!self.cancelled.load(Relaxed), "the job was cancelled");
+        Ok(())
+    }
+}
+
+/// Reads the fingerprints of some rows of one file, given by their ascending numbers.
+pub(super) type IdReader = Box<dyn Fn(&[u64]) -> Result<Vec<u64>> + Send + Sync>;
+
+pub struct Scan {
+    pub(super) sieve: Sieve,
+    pub(super) limits: Limits,
+    pub(super) spool: Arc<Spool>,
+    pub(super) rows: Slices,
+    pub(super) links: Slices,
+    /// Whether any link holds in whichever field its id arrives.
+    pub(super) has_aliases: AtomicBool,
+    /// The ids of users, if the answer lists them.
+    pub(super) names: Option<Slices>,
+    pub(super) legend: Mutex<Legend>,
+    pub(super) vocabulary: Mutex<Vocabulary>,
+    pub(super) id_readers: Mutex<Vec<IdReader>>,
+    clock: AtomicI64,
+}
+
+impl Scan {
+    pub(super) fn new(funnel: &Funnel, request: &Request, limits: &Limits, now: Millis) -> Result<Self, Invalid> {
+        let spool = Spool::new(limits.memory, limits.spill_dir.clone());
+        Ok(Self {
+            sieve: Sieve::new(funnel, request, now)?,
+            limits: limits.clone(),
+            rows: Slices::new(&spool),
+            links: Slices::new(&spool),
+            has_aliases: AtomicBool::new(false),
+            names: matches!(request, Request::Who(_)).then(|| Slices::new(&spool)),
+            spool,
+            legend: Mutex::default(),
+            vocabulary: Mutex::default(),
+            id_readers: Mutex::default(),
+            clock: AtomicI64::new(Millis::MIN),
+        })
+    }
+
+    pub fn tenant(&self) -> &str {
+        &self.sieve.planned().funnel.key.tenant
+    }
+
+    /// The fields that events must bring as their values, in this order.
+    pub fn fields(&self) -> &[String] {
+        &self.sieve.plan.fields
+    }
+
+    /// The event types that matter; `None` if all do.
+    pub fn event_types(&self) -> Option<&[String]> {
+        self.sieve.event_types.as_deref()
+    }
+
+    /// The times that matter. `Millis::MIN` and `MAX` stand for no bound.
+    pub fn times(&self) -> Range<Millis> {
+        self.sieve.times.clone()
+    }
+
+    pub fn threads(&self) -> usize {
+        self.limits.threads
+    }
+
+    pub fn collector(&self) -> Collector<'_> {
+        Collector::new(self)
+    }
+
+    /// Says that the source holds an event with this [`crate::model::Event::clock`].
+    pub fn show_clock(&self, clock: Millis) {
+        self.clock.fetch_max(clock, Relaxed);
+    }
+
+    /// Says that the tenant's events have these names, whether or not such events are pushed.
+    pub fn show_vocabulary(&self, vocabulary: &Vocabulary) {
+        self.vocabulary.lock().merge(vocabulary);
+    }
+
+    /// Says what share of the source has been read. Fails once the job is cancelled.
+    pub fn report_progress(&self, share: f64) -> Result<()> {
+        self.limits.progress.advance_to(share * Progress::READING);
+        self.limits.progress.check()
+    }
+
+    pub(super) fn as_of(&self) -> Option<Millis> {
+        Some(self.clock.load(Relaxed)).filter(|clock| *clock != Millis::MIN)
+    }
+
+    /// Runs `work` on each of the scan's threads, which share out the numbers below `tasks`.
+    pub(super) fn in_parallel<T: Send>(
+        &self,
+        tasks: usize,
+        work: impl Fn(&mut dyn Iterator<Item = usize>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let (next, progress) = (AtomicUsize::new(0), &self.limits.progress);
+        let run = || {
+            let take = || Some(next.fetch_add(1, Relaxed)).filter(|task| *task < tasks && progress.check().is_ok());
+            work(&mut std::iter::from_fn(take)).inspect_err(|_| next.store(tasks, Relaxed))
+        };
+        let results = std::thread::scope(|scope| {
+            let others: Vec<_> = (1..self.threads().min(tasks)).map(|_| scope.spawn(run)).collect();
+            let own = run();
+            let others = others.into_iter().map(|thread| thread.join().expect("a worker does not panic"));
+            [own].into_iter().chain(others).collect()
+        });
+        progress.check().and(results)
+    }
+}

@@ -1,0 +1,217 @@
+//! Rows, and how a slice of them becomes each user's timeline.
+
+use anyhow::Result;
+
+use super::slices::{SliceWriter, Slices};
+use crate::model::{Millis, UserKey};
+
+/// The first 96 bits of a [`UserKey`], which tell apart the users of one tenant and keep a row at 32 bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(4))]
+pub struct Key(u64, u32);
+
+impl Key {
+    pub const SLICE_BITS: u32 = 8;
+
+    #[inline]
+    pub fn new(tenant: &str, user: &str) -> Self {
+        let UserKey(high, low) = UserKey::new(tenant, user);
+        Self(high, (low >> 32) as u32)
+    }
+
+    #[inline]
+    pub fn slice(self) -> usize {
+        (self.0 >> (64 - Self::SLICE_BITS)) as usize
+    }
+
+    /// Where the user stands among all users, from 0 to 1. Slices follow this order.
+    pub fn rank(self) -> f64 {
+        (self.0 >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    /// The `bits` that follow the slice's.
+    #[inline]
+    fn bucket(self, bits: u32) -> usize {
+        (self.0 << Self::SLICE_BITS >> (64 - bits)) as usize
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; 12] {
+        let mut bytes = [0; 12];
+        bytes[..8].copy_from_slice(&{ self.0 }.to_le_bytes());
+        bytes[8..].copy_from_slice(&{ self.1 }.to_le_bytes());
+        bytes
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: &[u8; 12]) -> Self {
+        Self(u64::from_le_bytes(part(bytes, 0)), u32::from_le_bytes(part(bytes, 8)))
+    }
+}
+
+#[inline]
+pub fn part<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    *bytes[at..].first_chunk().expect("records have a fixed layout")
+}
+
+/// What is kept of an event.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Row {
+    pub user: Key,
+    /// The number of the event's shape, and the flags below.
+    pub tag: u32,
+    pub time: Millis,
+    /// As [`crate::model::Event::fingerprint`], unless [`Self::DEFERRED`].
+    pub fingerprint: u64,
+    /// A hash of the values held constant.
+    pub held: u64,
+}
+
+impl Row {
+    pub const ANONYMOUS: u32 = 1 << 31;
+    /// The time is not the `timestamp` as sent, so copies of the event may stand at other times.
+    pub const RESTAMPED: u32 = 1 << 30;
+    /// The event's id has not been read, and `fingerprint` says where to find it.
+    pub const DEFERRED: u32 = 1 << 29;
+
+    #[inline]
+    pub fn shape(&self) -> usize {
+        (self.tag & (Self::DEFERRED - 1)) as usize
+    }
+
+    #[inline]
+    pub fn is(&self, flag: u32) -> bool {
+        self.tag & flag != 0
+    }
+}
+
+/// How rows are laid out in slices: `held` is left out unless the funnel holds values constant.
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    pub with_held: bool,
+}
+
+impl Layout {
+    #[inline]
+    fn width(self) -> usize {
+        if self.with_held { 40 } else { 32 }
+    }
+
+    #[inline]
+    pub fn write(self, row: &Row, out: &mut SliceWriter<'_>) -> Result<()> {
+        let mut bytes = [0; 32];
+        bytes[..12].copy_from_slice(&row.user.to_bytes());
+        bytes[12..16].copy_from_slice(&row.tag.to_le_bytes());
+        bytes[16..24].copy_from_slice(&row.time.to_le_bytes());
+        bytes[24..].copy_from_slice(&row.fingerprint.to_le_bytes());
+        let buffer = out.room(row.user, self.width())?;
+        buffer.extend_from_slice(&bytes);
+        if self.with_held {
+            buffer.extend_from_slice(&row.held.to_le_bytes());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn rows(self, bytes: &[u8]) -> impl Iterator<Item = Row> {
+        bytes.chunks_exact(self.width()).map(move |bytes| Row {
+            user: Key::from_bytes(&part(bytes, 0)),
+            tag: u32::from_le_bytes(part(bytes, 12)),
+            time: Millis::from_le_bytes(part(bytes, 16)),
+            fingerprint: u64::from_le_bytes(part(bytes, 24)),
+            held: if self.with_held { u64::from_le_bytes(part(bytes, 32)) } else { 0 },
+        })
+    }
+}
+
+/// Groups a slice's rows by user: a counting sort on the key's next bits, which leaves a few rows to each bucket.
+pub struct Grouper {
+    layout: Layout,
+    /// A larger slice is gone through in several passes.
+    most_rows: usize,
+    rows: Vec<Row>,
+    /// For each bucket, the number of rows in those before it; then the total.
+    starts: Vec<usize>,
+    next: Vec<u32>,
+}
+
+impl Grouper {
+    pub fn new(layout: Layout, memory: usize) -> Self {
+        let most_rows = (memory / size_of::<Row>()).clamp(1, i32::MAX as usize);
+        Self { layout, most_rows, rows: Vec::new(), starts: Vec::new(), next: Vec::new() }
+    }
+
+    /// Visits each user's rows, in the order of time.
+    pub fn each_user(
+        &mut self,
+        slices: &Slices,
+        slice: usize,
+        mut visit: impl FnMut(&mut [Row]) -> Result<()>,
+    ) -> Result<()> {
+        let Self { layout, most_rows, rows, starts, next } = self;
+        let bits = (slices.bytes_in(slice) / layout.width()).max(2).ilog2().min(16);
+        starts.clear();
+        starts.resize((1 << bits) + 1, 0);
+        slices.read(slice, |bytes| {
+            layout.rows(bytes).for_each(|row| starts[row.user.bucket(bits) + 1] += 1);
+            Ok(())
+        })?;
+        (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+
+        let mut first = 0;
+        while first < 1 << bits {
+            let base = starts[first];
+            let count = starts[first + 1..].partition_point(|end| end - base <= *most_rows).max(1);
+            next.clear();
+            next.extend(starts[first..first + count].iter().map(|start| (start - base) as u32));
+            rows.resize(rows.len().max(starts[first + count] - base), Row::default());
+            slices.read(slice, |bytes| {
+                for row in layout.rows(bytes) {
+                    if let Some(place) = next.get_mut(row.user.bucket(bits).wrapping_sub(first)) {
+                        rows[*place as usize] = row;
+                        *place += 1;
+                    }
+                }
+                Ok(())
+            })?;
+            for bounds in starts[first..=first + count].windows(2) {
+                let bucket = &mut rows[bounds[0] - base..bounds[1] - base];
+                bucket.sort_unstable_by_key(|row| (row.user, row.time));
+                bucket.chunk_by_mut(|a, b| a.user == b.user).try_for_each(&mut visit)?;
+            }
+            first += count;
+        }
+        Ok(())
+    }
+}
+
+/// Visits each group of a timeline's rows within which there may be copies of one event.
+#[inline]
+pub fn possible_copies(rows: &mut [Row], mut visit: impl FnMut(&mut [Row])) {
+    if rows.len() > 1 && rows.iter().any(|row| row.is(Row::RESTAMPED) && row.fingerprint != 0) {
+        return visit(rows);
+    }
+    rows.chunk_by_mut(|a, b| a.time == b.time).filter(|instant| instant.len() > 1).for_each(visit);
+}
+
+/// The timeline with only the earliest copy of each event.
+#[inline]
+pub fn without_copies(rows: &mut [Row]) -> &[Row] {
+    const COPY: Millis = Millis::MAX;
+    let mut copies = 0;
+    possible_copies(rows, |group| {
+        group.sort_unstable_by_key(|row| (row.is(Row::DEFERRED), row.fingerprint, row.time));
+        for at in 1..group.len() {
+            let (earlier, row) = (group[at - 1].fingerprint, &mut group[at]);
+            if row.fingerprint == earlier && earlier != 0 && !row.is(Row::DEFERRED) {
+                row.time = COPY;
+                copies += 1;
+            }
+        }
+        group.sort_unstable_by_key(|row| row.time);
+    });
+    if copies > 0 {
+        rows.sort_unstable_by_key(|row| row.time);
+    }
+    &rows[..rows.len() - copies]
+}
