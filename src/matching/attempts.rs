@@ -22,6 +22,14 @@ impl Attempt<'_> {
     pub fn depth(&self) -> usize {
         self.times.len() - 1
     }
+
+    /// The time that each step took from the one before and, under step 0, the time to convert.
+    #[inline]
+    pub fn durations(&self, steps: usize) -> impl Iterator<Item = (usize, Millis)> {
+        let times = self.times;
+        let to_convert = (times.len() == steps).then(|| (0, times[steps - 1] - times[0]));
+        (1..times.len()).map(|step| (step, times[step] - times[step - 1])).chain(to_convert)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
