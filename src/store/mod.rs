@@ -1,5 +1,144 @@
-//! The shared object store.
+//! The shared object store: checkpoints, the fence between a partition's owners, and numbered documents.
+//! `state-schema/store.md` describes what is written.
 
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+mod documents;
+mod failpoint;
+mod files;
+mod identity;
+mod layout;
+mod lease;
+mod manifest;
+mod metrics;
+mod objects;
+mod recovery;
+mod retention;
+mod sealed;
+mod settings;
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+pub use documents::Documents;
+pub(crate) use failpoint::failpoint;
+use identity::Identity;
+pub use identity::{Generation, Stream};
+use layout::Layout;
+pub use lease::{Commit, CommitError, EventChanges, Lease, NewEventFile};
+use manifest::Manifests;
+pub use manifest::{Epoch, EventFile, Manifest, Progress, StateFile};
+use object_store::ObjectStore;
+pub use objects::Objects;
+pub use settings::Settings;
+
+/// A state of affairs that trying again will not mend. Any other error of the store may pass.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(pub String);
+
+impl Refusal {
+    pub fn is_cause_of(error: &anyhow::Error) -> bool {
+        error.downcast_ref::<Self>().is_some()
+    }
+}
+
+/// One generation of a store: the checkpoints of one stream. A cheap clone.
+#[derive(Debug, Clone)]
+pub struct Store {
+    objects: Objects,
+    identity: Arc<Identity>,
+    start_over: bool,
+}
+
+impl Store {
+    /// Opens the store for `stream`, and sets it up if it is empty. A store of another stream is a [`Refusal`],
+    /// unless `start_over` allows a new generation.
+    pub async fn open(objects: Objects, stream: &Stream, start_over: bool) -> Result<Self> {
+        objects.check_conditional_writes().await?;
+        let identity = Identity::establish(&objects, stream, start_over).await?;
+        Ok(Self { objects, identity: Arc::new(identity), start_over })
+    }
+
+    /// Opens a store that `funneld run` has set up, whatever its stream.
+    pub async fn existing(objects: Objects) -> Result<Self> {
+        let identity = Identity::current(&objects).await?.with_context(|| {
+            format!("{objects} holds no checkpoints: give the --store or --state-dir that `funneld run` was given")
+        })?;
+        Ok(Self { objects, identity: Arc::new(identity), start_over: false })
+    }
+
+    /// A store that ends with the process.
+    pub async fn in_memory(partitions: u32) -> Result<Self> {
+        Self::open(Objects::in_memory(), &Stream { partitions, ..Stream::default() }, false).await
+    }
+
+    /// Begins a generation with no checkpoints. Definitions, erasures and imports stay.
+    pub async fn start_over(&self) -> Result<Self> {
+        let identity = Identity::create(&self.objects, self.stream(), Some(&self.identity)).await?;
+        let identity = identity.context("another process started this store over at the same moment")?;
+        Ok(Self { identity: Arc::new(identity), ..self.clone() })
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.identity.stream
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.stream().partitions
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.identity.generation
+    }
+
+    /// What the processes that share this store prove themselves with.
+    pub fn peer_secret(&self) -> &str {
+        &self.identity.peer_secret
+    }
+
+    /// Checks a generation that was left in `place` (the consumer group, a Redis prefix): one that this store
+    /// never had means that the store was lost, or that another store feeds the same place.
+    pub fn check_marker(&self, found: Generation, place: &str) -> Result<(), Refusal> {
+        if found == self.generation() || self.identity.replaces.contains(&found) || self.start_over {
+            return Ok(());
+        }
+        Err(Refusal(format!(
+            "{place} was written from a store of generation {found}, but {} is generation {}. Either --store is not \
+             the one that the other processes use, or the store was lost. Give the right --store, or count anew \
+             from what the log still holds with --start-over",
+            self.objects,
+            self.generation()
+        )))
+    }
+
+    /// The newest manifest of a partition; none before its first owner.
+    pub async fn latest(&self, partition: u32) -> Result<Option<Manifest>> {
+        self.manifests(partition).latest().await
+    }
+
+    /// Every kept manifest of a partition that can be read, oldest first.
+    pub async fn checkpoints(&self, partition: u32) -> Result<Vec<Manifest>> {
+        self.manifests(partition).all().await
+    }
+
+    pub fn documents(&self, name: &str) -> Documents {
+        self.objects.documents(name)
+    }
+
+    /// Every object, by its name in the store. Clean-up touches only what is under `generations/`.
+    pub fn objects(&self) -> Arc<dyn ObjectStore> {
+        self.objects.raw()
+    }
+
+    /// Where an object is on this machine, if the store is a folder.
+    pub fn local_path(&self, name: &str) -> Option<PathBuf> {
+        self.objects.local_path(name)
+    }
+
+    fn layout(&self, partition: u32) -> Layout {
+        Layout::new(self.generation(), partition)
+    }
+
+    fn manifests(&self, partition: u32) -> Manifests {
+        Manifests::new(Documents::new(self.objects.clone(), self.layout(partition).manifests()))
+    }
+}

@@ -1,0 +1,69 @@
+//! What a partition hands to the publisher.
+
+use std::sync::Arc;
+
+use crate::model::{Day, Funnel, Millis};
+
+/// One partition's per-step, per-date counts.
+pub trait Source: Send + Sync {
+    /// Called several times a second, so it must not wait.
+    fn position(&self) -> Position;
+
+    /// The cells that changed since the last call, or all of them if `whole`. It may block, and is cheap when
+    /// nothing changed. None if the partition is gone.
+    fn counts(&self, whole: bool) -> Option<Update>;
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The first offset not yet reflected in the counts.
+    pub next_offset: i64,
+    /// Whether the log has been read to its end.
+    pub at_end: bool,
+}
+
+/// Absolute counts, all as of one offset.
+#[derive(Debug, Clone)]
+pub struct Update {
+    pub next_offset: i64,
+    /// None before the partition's first event.
+    pub watermark: Option<Millis>,
+    /// The same `Arc` until the definitions change.
+    pub roster: Arc<Roster>,
+    /// In any order. A cell that fell back to zero is a change too.
+    pub cells: Vec<Cell>,
+}
+
+/// The funnels that a partition counts.
+#[derive(Debug, Default)]
+pub struct Roster {
+    /// The number of the definitions document that these come from; it rises with each edit.
+    pub revision: u64,
+    pub funnels: Vec<Activation>,
+}
+
+/// One version of a funnel, from when it went live in a partition.
+#[derive(Debug, Clone)]
+pub struct Activation {
+    pub funnel: Arc<Funnel>,
+    /// Differs from that of the funnel's activation before, whose cells are gone.
+    pub id: u64,
+    /// Counts are whole for entries after this time; none if for all.
+    pub live_since: Option<Millis>,
+}
+
+/// The entries of one day.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cell {
+    /// An index into the roster's funnels.
+    pub funnel: u32,
+    pub day: Day,
+    /// One for each step.
+    pub steps: Vec<Count>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Count {
+    pub entries: u64,
+    pub users: u64,
+}

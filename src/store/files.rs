@@ -1,0 +1,142 @@
+//! Moving checksummed files between the local disk and the store.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail};
+use futures::TryStreamExt;
+use object_store::{ObjectStoreExt, buffered::BufWriter};
+use tokio::{
+    io::{AsyncWriteExt, BufReader},
+    task::spawn_blocking,
+};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Objects, StateFile, metrics, sealed::Damaged};
+
+/// How many files one partition moves at once.
+pub const TRANSFERS: usize = 4;
+const CHUNK: usize = 1 << 20;
+
+/// Whether a state file never changes once written, so that checkpoints and folders can share it.
+pub fn is_immutable(file: &str) -> bool {
+    file.ends_with(".sst")
+}
+
+/// A file's length and checksum.
+pub async fn digest(path: &Path) -> io::Result<(u64, u64)> {
+    let path = path.to_owned();
+    spawn_blocking(move || {
+        let (mut file, mut hash, mut length) = (File::open(path)?, Xxh3::new(), 0);
+        let mut chunk = vec![0; CHUNK / 4];
+        loop {
+            match file.read(&mut chunk)? {
+                0 => return Ok((length, hash.digest())),
+                read => {
+                    hash.update(&chunk[..read]);
+                    length += read as u64;
+                }
+            }
+        }
+    })
+    .await?
+}
+
+impl Objects {
+    /// Stores a file durably. If it is `immutable` and the store is on the same disk, no byte is copied.
+    pub async fn upload(&self, from: &Path, name: &str, immutable: bool) -> Result<()> {
+        let uploaded = async {
+            if let Some(to) = self.local_path(name) {
+                let (from, depth) = (from.to_owned(), name.split('/').count());
+                return spawn_blocking(move || place_durably(&from, &to, immutable, depth)).await?;
+            }
+            let mut file = BufReader::with_capacity(CHUNK, tokio::fs::File::open(from).await?);
+            let mut object = BufWriter::new(self.raw(), name.into()).with_max_concurrency(2);
+            match tokio::io::copy_buf(&mut file, &mut object).await {
+                Ok(_) => object.shutdown().await,
+                Err(error) => {
+                    // Unfinished parts are billed until they are aborted.
+                    object.abort().await.ok();
+                    Err(error)
+                }
+            }
+        };
+        uploaded.await.with_context(|| format!("cannot upload {} to the store {self}", from.display()))
+    }
+
+    /// Makes `dir` hold exactly `files`, fetching only those that it lacks. Fails with [`Damaged`] if the store has
+    /// no good copy of one.
+    pub(super) async fn restore(&self, files: &[StateFile], dir: &Path) -> Result<()> {
+        clear_but(files, dir).with_context(|| format!("cannot prepare {}", dir.display()))?;
+        let fetches = futures::stream::iter(files.iter().map(Ok));
+        fetches.try_for_each_concurrent(TRANSFERS, |file| self.fetch(file, dir)).await
+    }
+
+    async fn fetch(&self, file: &StateFile, dir: &Path) -> Result<()> {
+        let (to, expected) = (dir.join(&file.file), (file.bytes, file.checksum));
+        if let Ok(found) = digest(&to).await {
+            if found == expected {
+                return Ok(());
+            }
+            // Unlinked, not overwritten: it may be a link to a file of the store.
+            fs::remove_file(&to)?;
+        }
+        let failed = || format!("cannot fetch {} from the store {self} to {}", file.name, to.display());
+        if !self.download(file, &to).await.with_context(failed)? {
+            bail!(Damaged::new(&file.name, "it is missing"));
+        }
+        metrics::RESTORED_BYTES.inc_by(file.bytes);
+        if digest(&to).await.with_context(failed)? != expected {
+            bail!(Damaged::new(&file.name, "its checksum does not match"));
+        }
+        Ok(())
+    }
+
+    /// `false` if the store has no such object.
+    async fn download(&self, file: &StateFile, to: &Path) -> Result<bool> {
+        if let Some(from) = self.local_path(&file.name) {
+            let (to, immutable) = (to.to_owned(), is_immutable(&file.file));
+            return Ok(
+                from.try_exists()? && spawn_blocking(move || place(&from, &to, immutable)).await?.map(|()| true)?
+            );
+        }
+        let mut chunks = match self.raw().get(&file.name.as_str().into()).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(false),
+            found => found?.into_stream(),
+        };
+        let mut copy = tokio::io::BufWriter::with_capacity(CHUNK, tokio::fs::File::from_std(File::create(to)?));
+        while let Some(chunk) = chunks.try_next().await? {
+            copy.write_all(&chunk).await?;
+        }
+        copy.flush().await?;
+        Ok(true)
+    }
+}
+
+/// Empties `dir` of all but the immutable ones of `files`.
+fn clear_but(files: &[StateFile], dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            fs::remove_dir_all(entry.path())?;
+        } else if !files.iter().any(|file| entry.file_name() == *file.file && is_immutable(&file.file)) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn place(from: &Path, to: &Path, immutable: bool) -> io::Result<()> {
+    if immutable && fs::hard_link(from, to).is_ok() { Ok(()) } else { fs::copy(from, to).map(drop) }
+}
+
+/// Syncs the file and the `depth` folders above it, any of which may be new.
+fn place_durably(from: &Path, to: &Path, immutable: bool, depth: usize) -> io::Result<()> {
+    to.parent().map(fs::create_dir_all).transpose()?;
+    place(from, to, immutable)?;
+    to.ancestors().take(depth + 1).try_for_each(|path| File::open(path)?.sync_all())
+}
