@@ -1,0 +1,180 @@
+//! Finds where JSON tokens end, and checks them on the way. Each function takes the position of a token's first byte.
+
+use std::borrow::Cow;
+
+use super::lanes::u8x16;
+
+use super::MAX_DEPTH;
+use crate::model::Rejection::{self, Malformed, TooDeep};
+
+/// Past the end this gives NUL, which no token accepts.
+#[inline(always)]
+pub fn peek(bytes: &[u8], at: usize) -> u8 {
+    bytes.get(at).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn skip_space(bytes: &[u8], mut at: usize) -> usize {
+    while matches!(peek(bytes, at), b' ' | b'\n' | b'\r' | b'\t') {
+        at += 1;
+    }
+    at
+}
+
+/// The position after `mark` and the space around it.
+#[inline]
+pub fn after(mark: u8, bytes: &[u8], at: usize) -> Result<usize, Rejection> {
+    let at = skip_space(bytes, at);
+    if peek(bytes, at) == mark { Ok(skip_space(bytes, at + 1)) } else { Err(Malformed) }
+}
+
+#[inline]
+pub fn finish(bytes: &[u8], at: usize) -> Result<(), Rejection> {
+    if skip_space(bytes, at) == bytes.len() { Ok(()) } else { Err(Malformed) }
+}
+
+/// The next quote, backslash or control character, or else the end.
+#[inline(always)]
+fn next_special(bytes: &[u8], mut at: usize) -> usize {
+    let specials = |block: &[u8; 16]| {
+        let block = u8x16::from_array(*block);
+        let control = block.min(u8x16::splat(0x1f)).simd_eq(block);
+        (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
+    };
+    while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        match specials(block) {
+            0 => at += 16,
+            found => return at + found.trailing_zeros() as usize,
+        }
+    }
+    let left = bytes.len().saturating_sub(at);
+    let found = match bytes.last_chunk() {
+        Some(block) => (specials(block) >> (16 - left)).trailing_zeros() as usize,
+        None => bytes.iter().skip(at).take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count(),
+    };
+    at + found.min(left)
+}
+
+/// The position after the closing quote, and whether the string holds escapes.
+#[inline(always)]
+pub fn string_end(bytes: &[u8], at: usize) -> Result<(usize, bool), Rejection> {
+    let at = next_special(bytes, at + 1);
+    if peek(bytes, at) == b'"' { Ok((at + 1, false)) } else { Ok((escaped_string_end(bytes, at)?, true)) }
+}
+
+#[inline(never)]
+fn escaped_string_end(bytes: &[u8], mut at: usize) -> Result<usize, Rejection> {
+    loop {
+        at += match bytes[at..] {
+            [b'"', ..] => return Ok(at + 1),
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
+            _ => return Err(Malformed),
+        };
+        at = next_special(bytes, at);
+    }
+}
+
+#[inline(always)]
+pub fn number_end(bytes: &[u8], mut at: usize) -> Result<usize, Rejection> {
+    let digits = |start: usize| {
+        let mut end = start;
+        while peek(bytes, end).is_ascii_digit() {
+            end += 1;
+        }
+        if end > start { Ok(end) } else { Err(Malformed) }
+    };
+    at += usize::from(peek(bytes, at) == b'-');
+    at = if peek(bytes, at) == b'0' { at + 1 } else { digits(at)? };
+    if peek(bytes, at) == b'.' {
+        at = digits(at + 1)?;
+    }
+    if peek(bytes, at) | 0x20 == b'e' {
+        at = digits(at + 1 + usize::from(matches!(peek(bytes, at + 1), b'+' | b'-')))?;
+    }
+    Ok(at)
+}
+
+pub fn is_number(text: &str) -> bool {
+    number_end(text.as_bytes(), 0) == Ok(text.len())
+}
+
+/// The position of a member's value, and the end of its key.
+#[inline]
+pub fn key_end(bytes: &[u8], at: usize) -> Result<(usize, usize), Rejection> {
+    if peek(bytes, at) != b'"' {
+        return Err(Malformed);
+    }
+    let (end, _) = string_end(bytes, at)?;
+    Ok((after(b':', bytes, end)?, end))
+}
+
+/// The position after any value, which `depth` lists and objects enclose.
+pub fn value_end(bytes: &[u8], at: usize, depth: usize) -> Result<usize, Rejection> {
+    let word = |word: &[u8]| if bytes[at..].starts_with(word) { Ok(at + word.len()) } else { Err(Malformed) };
+    let close = match peek(bytes, at) {
+        b'"' => return Ok(string_end(bytes, at)?.0),
+        b't' => return word(b"true"),
+        b'f' => return word(b"false"),
+        b'n' => return word(b"null"),
+        b'{' | b'[' if depth >= MAX_DEPTH => return Err(TooDeep),
+        b'{' => b'}',
+        b'[' => b']',
+        _ => return number_end(bytes, at),
+    };
+    let mut at = skip_space(bytes, at + 1);
+    if peek(bytes, at) == close {
+        return Ok(at + 1);
+    }
+    loop {
+        if close == b'}' {
+            at = key_end(bytes, at)?.0;
+        }
+        at = skip_space(bytes, value_end(bytes, at, depth + 1)?);
+        if peek(bytes, at) == close {
+            return Ok(at + 1);
+        }
+        at = after(b',', bytes, at)?;
+    }
+}
+
+/// Appends what the checked inside of a string stands for. Half a surrogate pair, as left by JavaScript that cut a
+/// text short, becomes U+FFFD.
+pub fn unescape(mut inside: &str, out: &mut String) {
+    while let Some((plain, _)) = inside.split_once('\\') {
+        out.push_str(plain);
+        inside = &inside[plain.len()..];
+        if inside.starts_with("\\u") {
+            let units = std::iter::from_fn(|| {
+                let (digits, rest) = inside.strip_prefix("\\u")?.split_at(4);
+                inside = rest;
+                u16::from_str_radix(digits, 16).ok()
+            });
+            out.extend(char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)));
+        } else {
+            out.push(match inside.as_bytes()[1] {
+                b'b' => '\x08',
+                b'f' => '\x0c',
+                b'n' => '\n',
+                b'r' => '\r',
+                b't' => '\t',
+                itself => itself.into(),
+            });
+            inside = &inside[2..];
+        }
+    }
+    out.push_str(inside);
+}
+
+/// The shortest decimal form of a JSON number. Integers keep every digit; a borrowed result is a prefix of `number`.
+#[inline]
+pub fn number_text(number: &str) -> Cow<'_, str> {
+    // A float gives back any 15 digits as they were written.
+    const EXACT_LENGTH: usize = 16;
+    let has = |mark: u8| number.bytes().any(|byte| byte | 0x20 == mark);
+    match (has(b'.'), has(b'e')) {
+        (false, false) => number.into(),
+        (true, false) if number.len() <= EXACT_LENGTH => number.trim_end_matches('0').trim_end_matches('.').into(),
+        _ => number.parse::<f64>().ok().filter(|n| n.is_finite()).map_or(number.into(), |n| n.to_string().into()),
+    }
+}

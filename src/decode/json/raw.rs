@@ -1,0 +1,102 @@
+//! Takes checked JSON apart and puts it together again as text, so that no number is ever rounded.
+
+use std::{borrow::Cow, fmt::Write};
+
+use super::lex;
+
+/// An object's keys, each with its value's JSON. Anything but an object has none.
+pub fn members(json: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
+    let bytes = json.as_bytes();
+    let mut next = lex::after(b'{', bytes, 0).ok();
+    std::iter::from_fn(move || {
+        let key = next?;
+        let (start, key_end) = lex::key_end(bytes, key).ok()?;
+        let end = lex::value_end(bytes, start, 0).ok()?;
+        next = lex::after(b',', bytes, end).ok();
+        Some((text_of(&json[key..key_end])?, &json[start..end]))
+    })
+}
+
+/// The JSON of a list's elements. Anything but a list has none.
+pub fn items(json: &str) -> impl Iterator<Item = &str> {
+    let bytes = json.as_bytes();
+    let mut next = lex::after(b'[', bytes, 0).ok();
+    std::iter::from_fn(move || {
+        let start = next?;
+        let end = lex::value_end(bytes, start, 0).ok()?;
+        next = lex::after(b',', bytes, end).ok();
+        Some(&json[start..end])
+    })
+}
+
+/// The JSON at a dotted path, unless it is absent or null.
+pub fn find<'a>(json: &'a str, path: &str) -> Option<&'a str> {
+    members(json).find_map(|(key, value)| match path.strip_prefix(&*key)? {
+        "" => Some(value).filter(|value| *value != "null"),
+        rest => find(value, rest.strip_prefix('.')?),
+    })
+}
+
+/// The text of a string, number or boolean.
+pub fn text_of(json: &str) -> Option<Cow<'_, str>> {
+    match json.as_bytes().first()? {
+        b'"' if json.contains('\\') => {
+            let mut text = String::new();
+            lex::unescape(&json[1..json.len() - 1], &mut text);
+            Some(text.into())
+        }
+        b'"' => Some(json[1..json.len() - 1].into()),
+        b't' | b'f' => Some(json.into()),
+        b'n' | b'[' | b'{' => None,
+        _ => Some(lex::number_text(json)),
+    }
+}
+
+/// Appends `text` as a JSON string.
+pub fn quote(text: &str, out: &mut String) {
+    if text.bytes().fold(false, |special, byte| special | matches!(byte, b'"' | b'\\' | ..0x20)) {
+        _ = write!(out, "{}", serde_json::Value::from(text));
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}
+
+/// An object being written. Dropping it closes it.
+pub struct Object<'a> {
+    out: &'a mut String,
+    empty: bool,
+}
+
+impl<'a> Object<'a> {
+    pub fn new(out: &'a mut String) -> Self {
+        out.push('{');
+        Self { out, empty: true }
+    }
+
+    /// Starts a member; the caller appends its value.
+    pub fn key(&mut self, key: &str) -> &mut String {
+        if !std::mem::take(&mut self.empty) {
+            self.out.push(',');
+        }
+        quote(key, self.out);
+        self.out.push(':');
+        self.out
+    }
+
+    pub fn json(&mut self, key: &str, json: &str) {
+        self.key(key).push_str(json);
+    }
+
+    /// An empty text is missing, and is left out.
+    pub fn text(&mut self, key: &str, text: &str) {
+        if !text.is_empty() {
+            quote(text, self.key(key));
+        }
+    }
+}
+
+impl Drop for Object<'_> {
+    fn drop(&mut self) {
+        self.out.push('}');
+    }
+}

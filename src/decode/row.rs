@@ -1,0 +1,43 @@
+//! Rows of a table, read without making JSON of them.
+
+use std::ops::Range;
+
+use super::assemble::{Arrival, Assembler};
+use super::cells::{Cell, Cells, Kind, Paths};
+use super::{Mapping, Settings};
+use crate::model::{Event, Millis, Rejection};
+
+/// Decodes rows whose cells are all text, for settings that unpack nothing. Its events have no `body`.
+#[derive(Debug)]
+pub struct RowDecoder {
+    /// The columns that are read, by position.
+    wanted: Vec<(usize, Cell)>,
+    cells: Cells,
+    assembler: Assembler,
+}
+
+impl RowDecoder {
+    pub fn new(settings: &Settings, columns: &[String], fields: &[String]) -> anyhow::Result<Self> {
+        let mut paths = Paths::default();
+        let assembler = Assembler::new(Mapping::new(settings)?, fields, &mut paths);
+        let wanted = columns.iter().enumerate().filter_map(|(at, name)| Some((at, paths.get(name)?))).collect();
+        Ok(Self { wanted, cells: Cells::new(&paths), assembler })
+    }
+
+    /// `column` gives the span of `text` that a column holds.
+    #[inline]
+    pub fn decode(
+        &mut self,
+        text: &str,
+        column: impl Fn(usize) -> Range<usize>,
+        now: Millis,
+        mut emit: impl FnMut(Result<&Event, Rejection>),
+    ) {
+        self.cells.clear();
+        self.wanted.iter().for_each(|&(at, cell)| self.cells.set(cell, 0, Kind::Text, column(at)));
+        let arrival = Arrival { record_time: None, now };
+        if let Err(rejection) = self.assembler.assemble(&mut self.cells, text, &[], arrival, &mut emit) {
+            emit(Err(rejection));
+        }
+    }
+}
