@@ -7,9 +7,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
-use super::{Certificate, PATIENCE, Process, Scratch, Topic, free_port, java, output};
-
-const JARS: &str = "tests/support/jars/kafka.xml";
+use super::{Certificate, PATIENCE, Process, Scratch, Topic, classpath, free_port, java, output};
 
 /// A single-node Apache Kafka. It creates no topic unasked.
 pub struct Kafka {
@@ -81,10 +79,11 @@ impl Kafka {
             scratch.path("data")
         );
         let properties = scratch.write("kafka.properties", properties);
+        let jars = classpath("tests/support/jars/kafka.xml");
         let storage = ["kafka.tools.StorageTool", "format", "--cluster-id", "ZnVubmVsZC10ZXN0LWthZg", "--config"];
-        output(java(JARS).args(storage).arg(&properties).args(format));
+        output(java(&jars).args(storage).arg(&properties).args(format));
 
-        let mut broker = java(JARS);
+        let mut broker = java(&jars);
         broker.args(["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "kafka.Kafka", &properties]);
         let kafka = Self { address, client_settings, process: Process::spawn(broker), _scratch: scratch };
         kafka.wait_until_up();

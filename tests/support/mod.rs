@@ -18,7 +18,7 @@ pub use self::certificate::Certificate;
 pub use self::funneld::{Funneld, Launch, Reply, binary};
 pub use self::kafka::Kafka;
 pub use self::metrics::Metrics;
-pub use self::process::{Process, Scratch, free_port, java, output, repository};
+pub use self::process::{Process, Scratch, classpath, free_port, java, output, repository};
 pub use self::redis::Redis;
 pub use self::s3::S3;
 pub use self::topic::{Received, Topic};

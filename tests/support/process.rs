@@ -27,11 +27,14 @@ fn missing(command: &Command, error: &std::io::Error) -> ! {
     panic!("cannot start {}: {error}; scripts/test installs what the tests need", command.get_program().display())
 }
 
-/// `java` with the jars that a Maven POM in this repository names, set up to start quickly.
-pub fn java(pom: &str) -> Command {
-    let classpath = output(Command::new(repository("scripts/classpath")).arg(repository(pom)));
+/// The jars that a Maven POM in this repository names.
+pub fn classpath(pom: &str) -> String {
+    output(Command::new(repository("scripts/classpath")).arg(repository(pom))).trim().into()
+}
+
+pub fn java(classpath: &str) -> Command {
     let mut java = Command::new("java");
-    java.env("CLASSPATH", classpath.trim());
+    java.env("CLASSPATH", classpath);
     // Tests are over before the optimizing compiler has paid for itself.
     if cfg!(debug_assertions) {
         java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);

@@ -1,4 +1,4 @@
-use super::{Process, Scratch, free_port, java};
+use super::{Process, Scratch, classpath, free_port, java};
 
 const KEY_ID: &str = "funneld";
 const SECRET: &str = "s3-secret";
@@ -27,7 +27,7 @@ impl S3 {
             scratch.path("buckets")
         );
         let logging = scratch.write("logback.xml", "<configuration><root level='OFF'/></configuration>");
-        let mut server = java("tests/support/jars/s3proxy.xml");
+        let mut server = java(&classpath("tests/support/jars/s3proxy.xml"));
         server.arg(format!("-Dlogback.configurationFile={logging}"));
         server.args(["org.gaul.s3proxy.Main", "--properties", &scratch.write("s3proxy.properties", properties)]);
         let process = Process::spawn(server);

@@ -1,0 +1,96 @@
+//! Inputs on which a funnel engine easily turns quadratic, at two sizes.
+//!
+//! The cost is funneld's CPU time, the least of three runs, less that of starting with nothing to read.
+
+use serde_json::Value;
+
+use crate::feed::{EventFile, catch_up};
+use crate::report::Report;
+use crate::traffic::{DAY, Event, START, Traffic};
+use crate::{Options, usage};
+
+/// Makes an input of the given size, in parts. funneld is restarted between parts, so its caches are cold.
+type Input = fn(seed: u64, events: u64) -> Vec<Vec<Event>>;
+
+const INPUTS: [(&str, Input); 5] = [
+    ("one bot", bot),
+    ("ten users, each in one instant", instants),
+    ("one user in reverse order", reversed),
+    ("users back after 35 days of history", returning),
+    ("a tenth of all events a day late", late),
+];
+
+pub fn run(options: &Options, report: &mut Report) {
+    let funnels = Traffic::standard(options.seed, 0).funnels();
+    let start_up = cost(&funnels, &[Vec::new()]);
+    let events = options.scaled(1_000_000);
+    for (name, input) in INPUTS {
+        let [small, large] = [events / 10, events].map(|events| {
+            let parts = input(options.seed, events);
+            cost(&funnels, &parts) - start_up * parts.len() as f64
+        });
+        report.figure(&format!("{name}: {events} events"), large, "CPU s");
+        report.at_most("  over a tenth of them", large / small, "x", 12.0);
+    }
+}
+
+fn cost(funnels: &Value, parts: &[Vec<Event>]) -> f64 {
+    let run = || {
+        let mut file = EventFile::new();
+        let launch = file.follower().funnels(funnels);
+        file.append(parts[0].iter().copied());
+        let mut funneld = launch.start();
+        catch_up(&funneld, file.events);
+        let mut seconds = usage::cpu_seconds(&funneld.process);
+        for part in &parts[1..] {
+            assert!(funneld.process.stop().success());
+            file.append(part.iter().copied());
+            funneld.restart();
+            catch_up(&funneld, file.events);
+            seconds += usage::cpu_seconds(&funneld.process);
+        }
+        seconds
+    };
+    run().min(run()).min(run())
+}
+
+/// The standard traffic's actions, moved to the user and the time that `place` gives for each index.
+fn placed(seed: u64, events: u64, place: impl Fn(u64) -> (u64, i64)) -> Vec<Event> {
+    let actions = Traffic::standard(seed, events).stream().map(|event| event.action);
+    let event = |(index, action)| {
+        let (user, time) = place(index);
+        Event::new(index, user, action, time)
+    };
+    (0..).zip(actions).map(event).collect()
+}
+
+/// The time of the event at `index` when `events` of them are spread evenly over `days`.
+fn spread(index: u64, events: u64, days: i64) -> i64 {
+    START + index.cast_signed() * days * DAY / events.cast_signed()
+}
+
+fn bot(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    vec![placed(seed, events, |index| (0, spread(index, events, 7)))]
+}
+
+fn instants(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    vec![placed(seed, events, |index| (index % 10, START))]
+}
+
+fn reversed(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    vec![placed(seed, events, |index| (0, spread(events - index, events, 7)))]
+}
+
+/// A thousand users whose histories grow with the input. The last day comes after a restart.
+fn returning(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    let mut history = placed(seed, events, |index| (index / 8 % 1000, spread(index, events, 36)));
+    let last_day = history.split_off(history.len() * 35 / 36);
+    vec![history, last_day]
+}
+
+fn late(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    let mut all = Vec::from_iter(Traffic::standard(seed, events).stream());
+    all.iter_mut().step_by(10).for_each(|event| event.arrival += DAY);
+    all.sort_unstable();
+    vec![all]
+}

@@ -1,0 +1,195 @@
+//! Seeded traffic that behaves like a product's: a few users send most events, in bursts, and some arrive late.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::Write;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub const DAY: i64 = 86_400_000;
+/// 2024-07-01.
+pub const START: i64 = 1_719_792_000_000;
+
+const COUNTRIES: [&str; 20] = [
+    "US", "IN", "GB", "DE", "BR", "FR", "CA", "JP", "AU", "ES", "IT", "MX", "NL", "PL", "SE", "TR", "KR", "ID", "NG",
+    "AR",
+];
+const DEVICES: [&str; 3] = ["ios", "android", "web"];
+const PLANS: [&str; 3] = ["free", "pro", "enterprise"];
+const SOURCES: [&str; 4] = ["organic", "paid", "email", "social"];
+
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    pub seed: u64,
+    pub events: u64,
+    pub days: i64,
+    /// How many users might send an event on a given day.
+    pub population: u64,
+    /// Whether a third of them is replaced every week, so that users expire as well as events.
+    pub churn: bool,
+    pub tenants: u64,
+    pub funnels_per_tenant: u64,
+    pub event_types: u64,
+}
+
+impl Traffic {
+    /// Two weeks of two tenants with 20 funnels each.
+    pub fn standard(seed: u64, events: u64) -> Self {
+        let population = events / 10;
+        Self { seed, events, days: 14, population, churn: false, tenants: 2, funnels_per_tenant: 20, event_types: 40 }
+    }
+
+    /// One tenant with 1,000 funnels.
+    pub fn wide(seed: u64, events: u64) -> Self {
+        Self { tenants: 1, funnels_per_tenant: 1000, event_types: 400, ..Self::standard(seed, events) }
+    }
+
+    /// One tenant's month, with few events to a user.
+    pub fn large(seed: u64, events: u64) -> Self {
+        Self { days: 30, population: events / 3, tenants: 1, ..Self::standard(seed, events) }
+    }
+
+    /// Traffic that goes on at one rate for as many days as are wanted.
+    pub fn steady(seed: u64, events_per_day: u64, days: i64) -> Self {
+        let events = events_per_day * days.cast_unsigned();
+        Self { days, population: events_per_day, churn: true, ..Self::standard(seed, events) }
+    }
+
+    /// Funnels of three to five steps. A third of the steps have a filter, and every fourth funnel is strict.
+    pub fn funnels(&self) -> Value {
+        let mut rng = Rng::with_seed(!self.seed);
+        let ids = (0..self.tenants).flat_map(|tenant| (0..self.funnels_per_tenant).map(move |id| (tenant, id)));
+        ids.map(|(tenant, id)| {
+            json!({
+                "tenant_id": format!("t{tenant}"),
+                "funnel_id": format!("f{id}"),
+                "steps": self.steps(&mut rng),
+                "conversion_window_hours": pick(&mut rng, &[1, 24, 168]),
+                "order_mode": if id % 4 == 3 { "strict" } else { "loose" },
+                "segments": ["country"],
+            })
+        })
+        .collect()
+    }
+
+    fn steps(&self, rng: &mut Rng) -> Value {
+        let mut action = popular(rng, self.event_types);
+        let steps = (0..rng.u8(3..=5)).map(|_| {
+            let filters = match rng.u8(..6) {
+                0 => json!([{"field": "properties.source", "op": "eq", "value": pick(rng, &SOURCES)}]),
+                1 => json!([{"field": "properties.plan", "op": "in", "value": PLANS[1..]}]),
+                _ => json!([]),
+            };
+            let step = json!({"event_type": format!("action_{action}"), "filters": filters});
+            action = (action + pick(rng, &[1, 1, 1, 2])) % self.event_types;
+            step
+        });
+        steps.collect()
+    }
+
+    /// The events, in the order in which they arrive.
+    pub fn stream(self) -> Stream {
+        Stream { traffic: self, rng: Rng::with_seed(self.seed), made: 0, travelling: BinaryHeap::new() }
+    }
+}
+
+pub struct Stream {
+    traffic: Traffic,
+    rng: Rng,
+    made: u64,
+    travelling: BinaryHeap<Reverse<Event>>,
+}
+
+impl Stream {
+    fn now(&self) -> i64 {
+        START + (self.made as f64 / self.traffic.events as f64 * (self.traffic.days * DAY) as f64) as i64
+    }
+
+    /// One visit: eight events on average, mostly from one action to the next; 2% take up to 30 s to arrive.
+    fn add_burst(&mut self) {
+        let Traffic { population, churn, tenants, event_types, events, .. } = self.traffic;
+        let mut time = self.now();
+        let rng = &mut self.rng;
+        let mut user = popular(rng, population);
+        if churn && user % 3 == 2 {
+            user += ((time - START) / (7 * DAY)).cast_unsigned() * population;
+        }
+        let (mut action, source) = (popular(rng, event_types), pick(rng, &SOURCES));
+        loop {
+            let arrival = time + if rng.u8(..50) == 0 { rng.i64(0..30_000) } else { 50 };
+            let event = Event { arrival, time, id: rng.u128(..), tenant: user % tenants, user, action, source };
+            self.travelling.push(Reverse(event));
+            self.made += 1;
+            if self.made == events || rng.u8(..8) == 0 {
+                return;
+            }
+            time += rng.i64(100..40_100);
+            action = if rng.u8(..3) > 0 { (action + 1) % event_types } else { popular(rng, event_types) };
+        }
+    }
+}
+
+impl Iterator for Stream {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        while self.made < self.traffic.events && self.travelling.peek().is_none_or(|next| next.0.arrival > self.now()) {
+            self.add_burst();
+        }
+        self.travelling.pop().map(|next| next.0)
+    }
+}
+
+/// Ordered by arrival.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Event {
+    pub arrival: i64,
+    pub time: i64,
+    pub id: u128,
+    pub tenant: u64,
+    pub user: u64,
+    pub action: u64,
+    pub source: &'static str,
+}
+
+impl Event {
+    /// An event of the first tenant that arrives at once.
+    pub fn new(id: u64, user: u64, action: u64, time: i64) -> Self {
+        Self { arrival: time, time, id: id.into(), tenant: 0, user, action, source: SOURCES[0] }
+    }
+
+    /// About 320 bytes of JSON.
+    pub fn write_json(&self, out: &mut impl Write) {
+        let Self { id, tenant, user, action, source, .. } = self;
+        let [time, arrival] = [self.time, self.arrival].map(timestamp);
+        let mut of_user = Rng::with_seed(*user);
+        let country = COUNTRIES[popular(&mut of_user, COUNTRIES.len() as u64) as usize];
+        let (device, plan) = (pick(&mut of_user, &DEVICES), pick(&mut of_user, &PLANS));
+        let (cents, item) = (*id as u64 % 20_000, (id >> 64) as u64 % 50_000);
+        write!(
+            out,
+            "{{\"event_id\":\"{id:032x}\",\"tenant_id\":\"t{tenant}\",\"user_id\":\"user_{user}\",\
+             \"event_type\":\"action_{action}\",\"timestamp\":\"{time:.3}\",\"received_at\":\"{arrival:.3}\",\
+             \"country\":\"{country}\",\"device\":\"{device}\",\"properties\":{{\"source\":\"{source}\",\
+             \"plan\":\"{plan}\",\"price\":{}.{:02},\"path\":\"/catalog/item/{item}\"}}}}",
+            cents / 100,
+            cents % 100,
+        )
+        .unwrap();
+    }
+}
+
+pub fn timestamp(millis: i64) -> Timestamp {
+    Timestamp::from_millisecond(millis).unwrap()
+}
+
+/// A rank below `count`, whose likelihood falls with its square root.
+fn popular(rng: &mut Rng, count: u64) -> u64 {
+    (rng.f64().powi(2) * count as f64) as u64
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
