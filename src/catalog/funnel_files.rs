@@ -1,0 +1,67 @@
+//! The files given with `--funnels`.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+
+use super::{Definitions, Origin};
+use crate::model::Funnel;
+
+/// Reads the funnels of one file, or of every `*.json` in a folder, in the order written.
+pub fn read_funnels(path: &Path) -> anyhow::Result<Vec<Arc<Funnel>>> {
+    FunnelFiles::read(path)?.funnels()
+}
+
+/// The files' texts, which tell cheaply whether anything changed.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct FunnelFiles(BTreeMap<PathBuf, String>);
+
+impl FunnelFiles {
+    pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
+        let paths = if path.is_dir() { json_files(path)? } else { vec![path.to_owned()] };
+        ensure!(!paths.is_empty(), "{} holds no *.json file; for no funnels, add one that holds []", path.display());
+        paths
+            .into_iter()
+            .map(|path| {
+                std::fs::read_to_string(&path)
+                    .with_context(|| format!("cannot read {}", path.display()))
+                    .map(|text| (path, text))
+            })
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    pub(super) fn funnels(&self) -> anyhow::Result<Vec<Arc<Funnel>>> {
+        let (mut funnels, mut all) = (Vec::new(), Definitions::default());
+        for (path, text) in &self.0 {
+            let file = path.display();
+            ensure!(!text.trim().is_empty(), "{file} is empty; for no funnels, write []");
+            let document = serde_json::from_str(text).with_context(|| format!("{file} is not JSON"))?;
+            for funnel in Funnel::all_in(&document).with_context(|| file.to_string())?.into_iter().map(Arc::new) {
+                if all.insert(funnel.clone(), Origin::File).is_some() {
+                    bail!("{file}: funnel {:?} is defined twice; give each its own funnel_id", funnel.key.to_string());
+                }
+                funnels.push(funnel);
+            }
+        }
+        all.check_limit()?;
+        Ok(funnels)
+    }
+}
+
+/// Leaves out hidden names: editors' lock files, and the inner links of a Kubernetes ConfigMap.
+fn json_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in folder.read_dir().with_context(|| format!("cannot list {}", folder.display()))? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        if name.ends_with(".json") && !name.starts_with('.') {
+            paths.push(entry.path());
+        }
+    }
+    Ok(paths)
+}
