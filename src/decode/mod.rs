@@ -9,13 +9,14 @@ pub mod json;
 mod mapping;
 pub mod registry;
 mod row;
+pub mod seek;
 mod settings;
 mod shape;
 mod snowplow;
 mod time;
 mod unpack;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use assemble::{Arrival, Assembler};
 use cells::{Cell, Cells, Kind, Paths};
@@ -30,7 +31,7 @@ pub use settings::Settings;
 pub use shape::{Preset, Shape};
 pub use snowplow::is_enriched_tsv;
 pub use time::{TimeFormat, Times};
-pub use unpack::structure;
+pub use unpack::{structure, unpack};
 
 use crate::model::{Event, Millis, Rejection};
 
@@ -113,6 +114,15 @@ impl Decoder {
         }
         Ok(())
     }
+}
+
+/// The text of a binary value: itself if it is UTF-8, else a UUID or hexadecimal digits.
+pub fn bytes_text(bytes: &[u8]) -> Cow<'_, str> {
+    let binary = || match uuid::Uuid::from_slice(bytes) {
+        Ok(uuid) => uuid.to_string(),
+        Err(_) => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
+    };
+    str::from_utf8(bytes).map_or_else(|_| binary().into(), Cow::from)
 }
 
 #[inline]

@@ -24,17 +24,19 @@ impl RowDecoder {
         Ok(Self { wanted, cells: Cells::new(&paths), assembler })
     }
 
-    /// `column` gives the span of `text` that a column holds.
+    /// `cells` are spans of `text`, by column.
     #[inline]
     pub fn decode(
         &mut self,
         text: &str,
-        column: impl Fn(usize) -> Range<usize>,
+        cells: &[Range<usize>],
         now: Millis,
         mut emit: impl FnMut(Result<&Event, Rejection>),
     ) {
         self.cells.clear();
-        self.wanted.iter().for_each(|&(at, cell)| self.cells.set(cell, 0, Kind::Text, column(at)));
+        for &(column, cell) in &self.wanted {
+            self.cells.set(cell, 0, Kind::Text, cells.get(column).cloned().unwrap_or_default());
+        }
         let arrival = Arrival { record_time: None, now };
         if let Err(rejection) = self.assembler.assemble(&mut self.cells, text, &[], arrival, &mut emit) {
             emit(Err(rejection));

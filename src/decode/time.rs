@@ -56,6 +56,43 @@ const FORMAT_NAMES: [(&str, TimeFormat); 8] = [
     ("excel", TimeFormat::Excel),
 ];
 
+impl TimeFormat {
+    /// What the times of one file show together and no single one does. The error asks the user.
+    pub fn of(texts: &[String]) -> Result<Self, String> {
+        let read = |format: Self| {
+            let times = Times::new(format, None);
+            texts.iter().map(|text| times.read(text)).collect::<Vec<_>>()
+        };
+        let (plain, most) = (read(Self::Auto), |count: usize| 2 * count > texts.len());
+        let readable = |times: &[Option<Millis>]| times.iter().flatten().count();
+        let is_compact = |text: &&String| text.len() == 8 && text.parse::<Date>().is_ok_and(|d| d.year() / 200 == 10);
+        if most(texts.iter().filter(is_compact).count()) {
+            return Ok(Self::Pattern("%Y%m%d".to_owned()));
+        }
+        // As a spreadsheet's days, these are the years 1982 to 2064.
+        if most(plain.iter().flatten().filter(|time| (30_000_000..60_000_000).contains(*time)).count()) {
+            let time = &texts[0];
+            return Err(format!("{time} may be a spreadsheet's date or seconds: give --time-format excel or s"));
+        }
+        if readable(&plain) == texts.len() {
+            return Ok(Self::Auto);
+        }
+        let (day_first, month_first) = (read(Self::DayFirst), read(Self::MonthFirst));
+        let only = |one: &[Option<Millis>], other: &[Option<Millis>]| {
+            (0..texts.len()).any(|at| plain[at].is_none() && one[at].is_some() && other[at].is_none())
+        };
+        let open = (0..texts.len()).find(|&at| plain[at].is_none() && day_first[at].or(month_first[at]).is_some());
+        match (only(&day_first, &month_first), only(&month_first, &day_first), open) {
+            (_, _, None) => Ok(Self::Auto),
+            (true, false, _) => Ok(Self::DayFirst),
+            (false, true, _) => Ok(Self::MonthFirst),
+            (_, _, Some(at)) => {
+                Err(format!("{:?} may have the day or the month first: give --time-format dmy or mdy", texts[at]))
+            }
+        }
+    }
+}
+
 impl FromStr for TimeFormat {
     type Err = String;
 

@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::lanes::u8x16;
-
 use super::MAX_DEPTH;
+use crate::decode::seek::{is, seek, u8x16};
 use crate::model::Rejection::{self, Malformed, TooDeep};
 
 /// Past the end this gives NUL, which no token accepts.
@@ -35,24 +34,8 @@ pub fn finish(bytes: &[u8], at: usize) -> Result<(), Rejection> {
 
 /// The next quote, backslash or control character, or else the end.
 #[inline(always)]
-fn next_special(bytes: &[u8], mut at: usize) -> usize {
-    let specials = |block: &[u8; 16]| {
-        let block = u8x16::from_array(*block);
-        let control = block.min(u8x16::splat(0x1f)).simd_eq(block);
-        (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
-    };
-    while let Some(block) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
-        match specials(block) {
-            0 => at += 16,
-            found => return at + found.trailing_zeros() as usize,
-        }
-    }
-    let left = bytes.len().saturating_sub(at);
-    let found = match bytes.last_chunk() {
-        Some(block) => (specials(block) >> (16 - left)).trailing_zeros() as usize,
-        None => bytes.iter().skip(at).take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count(),
-    };
-    at + found.min(left)
+fn next_special(bytes: &[u8], at: usize) -> usize {
+    seek(bytes, at, |block| is(block, b'"') | is(block, b'\\') | block.min(u8x16::splat(0x1f)).simd_eq(block))
 }
 
 /// The position after the closing quote, and whether the string holds escapes.

@@ -1,6 +1,5 @@
 //! JSON, read in place. Nothing is built or copied but the few values that someone asked for.
 
-mod lanes;
 mod lex;
 mod raw;
 mod scan;

@@ -5,11 +5,11 @@
 
 use std::borrow::Cow;
 
-use super::lanes::u8x16;
 use hashbrown::HashMap;
 
 use super::{MAX_DEPTH, lex, text_of};
 use crate::decode::cells::{Cell, Cells, Kind, Paths};
+use crate::decode::seek::u8x16;
 use crate::model::Rejection;
 
 /// More keys than this are data (a map by id), and are not worth remembering.

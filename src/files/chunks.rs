@@ -1,0 +1,231 @@
+//! Cuts a text into chunks of whole records, which threads can then read side by side.
+
+use std::{io::Read, ops::Range};
+
+use anyhow::{Result, bail};
+use arrow_array::RecordBatch;
+use memchr::{memchr_iter, memchr2, memrchr2};
+
+use super::{csv, stream::Stream};
+use crate::decode::seek::{is, seek};
+use crate::decode::{MAX_RECORD_BYTES, json};
+
+/// Small enough to stay in a core's cache between being read and being decoded.
+pub const CHUNK_BYTES: usize = 256 << 10;
+
+/// What ends a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    Lines,
+    /// JSON objects that may span lines, in an array or one after another.
+    Objects,
+    /// With this separator.
+    Rows(u8),
+}
+
+/// What to make of the end of a text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// The text is all there.
+    Final,
+    /// It is being written, so its last record may be unfinished.
+    Growing,
+    /// It comes as it is written: a read may wait for long, and records must not wait with it.
+    Trickling,
+}
+
+/// A place in a file. In Parquet, both count rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Position {
+    pub offset: u64,
+    /// From 0.
+    pub line: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Chunk {
+    /// Longer than `length`, so that it need not be zeroed for each read.
+    buffer: Vec<u8>,
+    length: usize,
+    pub rows: Option<RecordBatch>,
+    pub start: Position,
+    /// The offset after it. A line past the limit is kept only in part.
+    pub end: u64,
+}
+
+impl Chunk {
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+
+    /// The line, from 1, of the record at `at`.
+    pub fn line_at(&self, at: usize) -> u64 {
+        1 + self.start.line + if self.rows.is_some() { at as u64 } else { lines_in(&self.bytes()[..at]) }
+    }
+}
+
+fn lines_in(bytes: &[u8]) -> u64 {
+    match memchr_iter(b'\n', bytes).count() {
+        0 => memchr_iter(b'\r', bytes).count() as u64,
+        lines => lines as u64,
+    }
+}
+
+pub struct Cutter {
+    stream: Stream,
+    pub framing: Framing,
+    ending: Ending,
+    /// Read, and not yet handed out.
+    carried: Vec<u8>,
+    next: Position,
+    ended: bool,
+}
+
+impl Cutter {
+    pub fn new(stream: Stream, framing: Framing, ending: Ending, offset: u64) -> Self {
+        Self { stream, framing, ending, carried: Vec::new(), next: Position { offset, line: 0 }, ended: false }
+    }
+
+    /// The start of the text, which is still to be handed out.
+    pub fn head(&mut self) -> Result<&[u8]> {
+        let mut chunk = Chunk::default();
+        let shows_format = |head: &[u8]| lines_in(head) > u64::from(!head.starts_with(b"{"));
+        while !self.ended && chunk.length < CHUNK_BYTES {
+            if self.ending == Ending::Trickling && shows_format(chunk.bytes()) {
+                break;
+            }
+            self.fill(&mut chunk, CHUNK_BYTES)?;
+        }
+        self.carried = chunk.bytes().to_vec();
+        Ok(&self.carried)
+    }
+
+    /// Leaves out the first bytes of the head.
+    pub fn skip(&mut self, length: usize) {
+        self.next.offset += length as u64;
+        self.next.line += lines_in(&self.carried[..length]);
+        self.carried.drain(..length);
+    }
+
+    /// Returns false at the end.
+    pub fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
+        chunk.buffer.resize(chunk.buffer.len().max(self.carried.len()), 0);
+        chunk.buffer[..self.carried.len()].copy_from_slice(&self.carried);
+        (chunk.length, chunk.rows, chunk.start) = (self.carried.len(), None, self.next);
+        self.carried.clear();
+        let mut wanted = CHUNK_BYTES;
+        let mut whole = if self.ending == Ending::Trickling { self.whole_records(chunk.bytes()) } else { 0 };
+        while whole == 0 {
+            self.fill(chunk, wanted)?;
+            whole = self.whole_records(chunk.bytes());
+            if whole == 0 && chunk.length > MAX_RECORD_BYTES {
+                return self.oversized(chunk);
+            } else if whole == 0 && self.ended {
+                break;
+            }
+            wanted = (2 * chunk.length).clamp(wanted, MAX_RECORD_BYTES + 1);
+        }
+        self.hand_out(chunk, whole);
+        Ok(whole > 0)
+    }
+
+    fn hand_out(&mut self, chunk: &mut Chunk, length: usize) {
+        self.carried.extend_from_slice(&chunk.bytes()[length..]);
+        chunk.length = length;
+        self.next.offset += length as u64;
+        self.next.line += lines_in(chunk.bytes());
+        chunk.end = self.next.offset;
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk, wanted: usize) -> Result<()> {
+        chunk.buffer.resize(chunk.buffer.len().max(wanted), 0);
+        while !self.ended && chunk.length < wanted {
+            let count = self.stream.read(&mut chunk.buffer[chunk.length..wanted])?;
+            (chunk.length, self.ended) = (chunk.length + count, count == 0);
+            if self.ending == Ending::Trickling {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn whole_records(&self, bytes: &[u8]) -> usize {
+        match self.framing {
+            _ if self.ended && self.ending != Ending::Growing => bytes.len(),
+            Framing::Rows(separator) => csv::whole_rows(bytes, separator),
+            Framing::Objects => objects(bytes).filter(|(_, whole)| *whole).last().map_or(0, |(span, _)| span.end),
+            Framing::Lines => {
+                let whole = memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1);
+                let is_object = |last: &str| last.ends_with('}') && json::validate(last).is_ok();
+                if self.ended && str::from_utf8(&bytes[whole..]).is_ok_and(is_object) { bytes.len() } else { whole }
+            }
+        }
+    }
+
+    /// Hands out the first line, or as much of it as shows that it is too long.
+    fn oversized(&mut self, chunk: &mut Chunk) -> Result<bool> {
+        if self.framing == Framing::Objects {
+            bail!(
+                "the JSON value that starts near line {} is never closed, or is over the limit of 16 MiB: \
+                 write the events as an array, or one to a line",
+                self.next.line + 1
+            );
+        }
+        let mut rest = Chunk::default();
+        if let Some(end) = memchr2(b'\n', b'\r', chunk.bytes()) {
+            self.hand_out(chunk, end + 1);
+            return Ok(true);
+        }
+        self.hand_out(chunk, chunk.length);
+        while !self.ended {
+            self.fill(&mut rest, CHUNK_BYTES)?;
+            let end = memchr2(b'\n', b'\r', rest.bytes());
+            let length = end.unwrap_or(rest.length);
+            self.hand_out(&mut rest, length);
+            (chunk.end, rest.length) = (rest.end, 0);
+            if end.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(self.ending != Ending::Growing)
+    }
+}
+
+/// The lines that are not blank.
+#[inline]
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    let ends = memchr::memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]);
+    let lines = ends.map(move |end| std::mem::replace(&mut start, end + 1)..end);
+    lines.filter(|line| !bytes[line.clone()].trim_ascii_start().is_empty())
+}
+
+/// The outermost objects, and any stray text between them; each with whether its end was seen.
+pub fn objects(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, bool)> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let start = at + bytes[at..].iter().position(|byte| !b" \t\r\n[],".contains(byte))?;
+        let end = match bytes[start] {
+            b'{' => object_end(bytes, start),
+            _ => memchr2(b'\n', b'{', &bytes[start..]).map(|length| start + length),
+        };
+        at = end.unwrap_or(bytes.len());
+        Some((start..at, end.is_some()))
+    })
+}
+
+fn object_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let (mut depth, mut in_string) = (0_usize, false);
+    loop {
+        at = seek(bytes, at, |block| is(block, b'"') | is(block, b'\\') | is(block, b'{') | is(block, b'}'));
+        match (bytes.get(at)?, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => at += 1,
+            (b'{', false) => depth += 1,
+            (b'}', false) if depth == 1 => return Some(at + 1),
+            (b'}', false) => depth -= 1,
+            _ => {}
+        }
+        at += 1;
+    }
+}
