@@ -15,7 +15,7 @@ use tokio::{
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Objects, StateFile, metrics, sealed::Damaged};
+use super::{EventFile, NewEventFile, Objects, StateFile, metrics, sealed::Damaged};
 
 /// How many files one partition moves at once.
 pub const TRANSFERS: usize = 4;
@@ -46,6 +46,15 @@ pub async fn digest(path: &Path) -> io::Result<(u64, u64)> {
 }
 
 impl Objects {
+    /// Stores a closed Parquet file under `name`.
+    pub async fn store_event_file(&self, file: &NewEventFile, name: String) -> Result<EventFile> {
+        let unreadable = || format!("cannot read {}", file.local.display());
+        let (bytes, checksum) = digest(&file.local).await.with_context(unreadable)?;
+        self.upload(&file.local, &name, true).await?;
+        metrics::UPLOADED_BYTES.inc_by(bytes);
+        Ok(EventFile { name, bytes, checksum, about: file.about.clone() })
+    }
+
     /// Stores a file durably. If it is `immutable` and the store is on the same disk, no byte is copied.
     pub async fn upload(&self, from: &Path, name: &str, immutable: bool) -> Result<()> {
         let uploaded = async {

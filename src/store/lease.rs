@@ -38,6 +38,8 @@ pub struct EventChanges {
     pub added: Vec<NewEventFile>,
     /// Names of [`EventFile`]s that compaction or retention has replaced. Unknown ones are ignored.
     pub removed: Vec<String>,
+    /// Names of [`EventFile`]s, each with its new `about`. Unknown ones are ignored.
+    pub relabelled: Vec<(String, serde_json::Value)>,
 }
 
 /// A closed Parquet file. The lease removes it from the disk once it is committed.
@@ -74,6 +76,7 @@ pub struct Lease {
     /// Event files that await a commit, and their copy in the store once there is one.
     added: Vec<(NewEventFile, Option<EventFile>)>,
     removed: HashSet<String>,
+    relabelled: HashMap<String, serde_json::Value>,
     cleaner: Cleaner,
 }
 
@@ -81,8 +84,8 @@ impl Lease {
     pub(super) fn new(store: Store, partition: u32, manifest: Manifest, dir: &Path) -> Result<Self> {
         let stamped = |file: &StateFile| Ok((file.file.clone(), (stamp(&dir.join(&file.file))?, file.clone())));
         let uploaded = manifest.state.iter().map(stamped).collect::<io::Result<_>>()?;
-        let (added, removed, cleaner) = Default::default();
-        Ok(Self { store, partition, manifest, uploaded, added, removed, cleaner })
+        let (added, removed, relabelled, cleaner) = Default::default();
+        Ok(Self { store, partition, manifest, uploaded, added, removed, relabelled, cleaner })
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -107,12 +110,14 @@ impl Lease {
             }
         }
         self.removed.extend(commit.events.removed);
+        self.relabelled.extend(commit.events.relabelled);
         self.manifest = self.write(&commit.dir, commit.progress).await.inspect_err(|error| match error {
             CommitError::Fenced => metrics::FENCED.inc(),
             CommitError::Failed(_) => metrics::failed("commit"),
         })?;
         failpoint("committed");
         self.removed.clear();
+        self.relabelled.clear();
         for (file, _) in self.added.drain(..) {
             fs::remove_file(file.local).ok();
         }
@@ -127,13 +132,7 @@ impl Lease {
         self.upload_events().await?;
         failpoint("events-uploaded");
 
-        let (mut manifest, now) = (self.manifest.clone(), (self.store.objects.now)());
-        manifest.retired.retain(|(_, since)| now - since < RETIRED_FOR);
-        let replaced = manifest.events.extract_if(.., |file| self.removed.contains(&file.name));
-        manifest.retired.extend(replaced.map(|file| (file.name, now)));
-        manifest.events.extend(self.added.iter().filter_map(|(_, stored)| stored.clone()));
-        manifest = Manifest { written_at: now, progress: Some(progress), state, ..manifest };
-
+        let mut manifest = self.next_manifest(progress, state);
         let manifests = self.store.manifests(self.partition);
         loop {
             manifest.number += 1;
@@ -145,6 +144,20 @@ impl Lease {
                 Created::Taken | Created::Overtaken => return Err(CommitError::Fenced),
             }
         }
+    }
+
+    fn next_manifest(&self, progress: Progress, state: Vec<StateFile>) -> Manifest {
+        let (mut manifest, now) = (self.manifest.clone(), (self.store.objects.now)());
+        manifest.retired.retain(|(_, since)| now - since < RETIRED_FOR);
+        let replaced = manifest.events.extract_if(.., |file| self.removed.contains(&file.name));
+        manifest.retired.extend(replaced.map(|file| (file.name, now)));
+        for file in &mut manifest.events {
+            if let Some(about) = self.relabelled.get(&file.name) {
+                file.about = about.clone();
+            }
+        }
+        manifest.events.extend(self.added.iter().filter_map(|(_, stored)| stored.clone()));
+        Manifest { written_at: now, progress: Some(progress), state, ..manifest }
     }
 
     async fn upload_state(&mut self, dir: &Path) -> Result<Vec<StateFile>> {
@@ -184,12 +197,7 @@ impl Lease {
         let mut uploads = Vec::new();
         for (file, stored) in self.added.iter_mut().filter(|(_, stored)| stored.is_none()) {
             uploads.push(async move {
-                let unreadable = || format!("cannot read {}", file.local.display());
-                let (bytes, checksum) = digest(&file.local).await.with_context(unreadable)?;
-                let name = layout.new_event_file(epoch, &file.folder);
-                objects.upload(&file.local, &name, true).await?;
-                metrics::UPLOADED_BYTES.inc_by(bytes);
-                *stored = Some(EventFile { name, bytes, checksum, about: file.about.clone() });
+                *stored = Some(objects.store_event_file(file, layout.new_event_file(epoch, &file.folder)).await?);
                 Ok(())
             });
         }

@@ -27,6 +27,8 @@ pub struct Progress {
     pub records_read: u64,
     /// The newest event time; none before the first event.
     pub clock: Option<Millis>,
+    /// The number of the last erasure that the state reflects.
+    pub erasures_applied: u64,
     /// Whatever else the source needs to resume.
     pub cursor: Vec<u8>,
 }

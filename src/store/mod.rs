@@ -90,6 +90,11 @@ impl Store {
         self.identity.generation
     }
 
+    /// Whether this store had that generation before it was started over.
+    pub fn replaces(&self, generation: Generation) -> bool {
+        self.identity.replaces.contains(&generation)
+    }
+
     /// What the processes that share this store prove themselves with.
     pub fn peer_secret(&self) -> &str {
         &self.identity.peer_secret
@@ -98,7 +103,7 @@ impl Store {
     /// Checks a generation that was left in `place` (the consumer group, a Redis prefix): one that this store
     /// never had means that the store was lost, or that another store feeds the same place.
     pub fn check_marker(&self, found: Generation, place: &str) -> Result<(), Refusal> {
-        if found == self.generation() || self.identity.replaces.contains(&found) || self.start_over {
+        if found == self.generation() || self.replaces(found) || self.start_over {
             return Ok(());
         }
         Err(Refusal(format!(

@@ -1,0 +1,50 @@
+-- Records how far partitions are about to be published, before any count of theirs is written.
+--
+-- KEYS: the marker, and the set of published funnels. ARGV[1]: the announcement.
+-- Returns the marker's generation, whether each claim is granted, the highest watermark, how many repairs have been
+-- asked for, and how many funnels the set holds.
+
+local marker, funnels = KEYS[1], KEYS[2]
+local announcement = cjson.decode(ARGV[1])
+
+local generation = redis.call('HGET', marker, 'generation')
+if generation ~= announcement.generation then
+  if generation and generation ~= announcement.replacing then
+    return { generation, {}, false, 0, 0 }
+  end
+  if generation then
+    redis.call('DEL', marker)
+    -- Revisions may begin anew. Funnels that the new definitions lack are then removed like any deleted one.
+    redis.call('ZUNIONSTORE', funnels, 1, funnels, 'WEIGHTS', 0)
+  end
+  redis.call('HSET', marker, 'generation', announcement.generation)
+end
+
+local granted = {}
+local watermark = redis.call('HGET', marker, 'watermark')
+for i, claim in ipairs(announcement.claims) do
+  local epoch_field, offset_field = 'epoch:' .. claim.partition, 'offset:' .. claim.partition
+  local held = redis.call('HMGET', marker, epoch_field, offset_field)
+  local epoch, offset = tonumber(held[1] or 0), tonumber(held[2] or 0)
+  if epoch > claim.epoch then
+    granted[i] = 0
+  elseif offset > claim.next_offset and not claim.insist then
+    -- Silent until it has caught up, so that no number dips. The earlier owner is silenced now.
+    granted[i] = 0
+    if epoch < claim.epoch then
+      redis.call('HSET', marker, epoch_field, claim.epoch)
+    end
+  else
+    granted[i] = 1
+    if epoch < claim.epoch or offset ~= claim.next_offset then
+      redis.call('HSET', marker, epoch_field, claim.epoch, offset_field, claim.next_offset)
+    end
+    if claim.watermark ~= cjson.null and (not watermark or claim.watermark > tonumber(watermark)) then
+      watermark = claim.watermark
+      redis.call('HSET', marker, 'watermark', watermark)
+    end
+  end
+end
+
+local repairs = redis.call('HGET', marker, 'repairs') or 0
+return { announcement.generation, granted, watermark, repairs, redis.call('ZCARD', funnels) }

@@ -1,0 +1,140 @@
+//! Who may write under the prefix: which store, and for each partition which epoch from which offset on.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail};
+use redis::RedisResult;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    Connection,
+    connection::{Script, parse},
+    keys::Keys,
+};
+use crate::{
+    model::Millis,
+    store::{Documents, Epoch, Generation, Refusal, Store},
+};
+
+static ANNOUNCE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/announce.lua")));
+
+/// That a partition's counts are about to be published up to an offset.
+#[derive(Debug, Serialize)]
+pub struct Claim {
+    pub partition: u32,
+    pub epoch: Epoch,
+    pub next_offset: i64,
+    pub watermark: Option<Millis>,
+    /// Even if a higher offset was published: the log no longer reaches it.
+    pub insist: bool,
+}
+
+/// What Redis answers to claims.
+#[derive(Debug)]
+pub struct Standing {
+    /// For each claim, whether it may be published. If not, a later owner has spoken, or an earlier one got further.
+    pub granted: Vec<bool>,
+    /// The highest of any partition.
+    pub watermark: Option<Millis>,
+    /// Changes when some process finds counts missing, and asks all to publish again.
+    pub repairs: u64,
+    /// How many funnels Redis knows to be published.
+    pub funnels: usize,
+}
+
+#[derive(Debug)]
+pub struct Marker {
+    keys: Keys,
+    store: Store,
+    /// The server and prefix, in words.
+    place: String,
+    admitted: bool,
+    /// Another generation whose keys this one takes over.
+    replacing: Option<Generation>,
+}
+
+impl Marker {
+    pub fn new(keys: Keys, store: Store, server: &str) -> Self {
+        let place = format!("the prefix {:?} of Redis at {server}", keys.prefix());
+        Self { keys, store, place, admitted: false, replacing: None }
+    }
+
+    /// Checks, once, that the prefix is ours to write. The store remembers that it is, since a wipe takes the marker.
+    pub async fn admit(&mut self, redis: &dyn Connection) -> Result<()> {
+        if self.admitted {
+            return Ok(());
+        }
+        let found: Option<String> = redis.query(redis::cmd("HGET").arg(self.keys.marker()).arg("generation")).await?;
+        if let Some(found) = &found {
+            let found = found.parse()?;
+            self.store.check_marker(found, &self.place)?;
+            self.replacing = Some(found);
+        }
+        if !self.is_recorded().await? {
+            // Another pod may pass this check and begin to write while we scan.
+            if found.is_none()
+                && let Some(key) = any_key(redis, self.keys.prefix()).await?
+                && !self.is_recorded().await?
+            {
+                bail!(Refusal(format!(
+                    "someone else has written under {}, such as the key {key:?}, and the numbers would mix. \
+                     Delete those keys, or set another redis.prefix",
+                    self.place
+                )));
+            }
+            self.places().append(&self.place).await?;
+        }
+        self.admitted = true;
+        Ok(())
+    }
+
+    pub async fn announce(&mut self, redis: &dyn Connection, claims: &[Claim]) -> Result<Standing> {
+        let (keys, ours) = ([self.keys.marker(), self.keys.funnels()], self.store.generation());
+        loop {
+            let announcement = json!({"generation": ours, "replacing": self.replacing, "claims": claims}).to_string();
+            let (found, granted, watermark, repairs, funnels): (String, Vec<bool>, _, _, _) =
+                ANNOUNCE.run(redis, &keys, announcement).await?;
+            match found.parse()? {
+                found if found == ours => return Ok(Standing { granted, watermark, repairs, funnels }),
+                found if self.store.replaces(found) => self.replacing = Some(found),
+                found => bail!(Refusal(format!(
+                    "{} has been taken over from a store of generation {found}; this process has {ours}. \
+                     Restart it with the --store that the others use, or set another redis.prefix",
+                    self.place
+                ))),
+            }
+        }
+    }
+
+    pub async fn ask_for_repair(&self, redis: &dyn Connection) -> RedisResult<()> {
+        redis.query(redis::cmd("HINCRBY").arg(self.keys.marker()).arg("repairs").arg(1)).await
+    }
+
+    async fn is_recorded(&self) -> Result<bool> {
+        Ok(self.places().after::<String>(0).await?.iter().any(|(_, place)| *place == self.place))
+    }
+
+    fn places(&self) -> Documents {
+        self.store.documents("redis-prefixes")
+    }
+}
+
+async fn any_key(redis: &dyn Connection, prefix: &str) -> RedisResult<Option<String>> {
+    for slots in redis.shards().await? {
+        let mut cursor = 0;
+        loop {
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor).arg("MATCH").arg(format!("{prefix}:*")).arg("COUNT").arg(10_000);
+            let (next, keys): (u64, Vec<Vec<u8>>) = parse(redis.send_to(*slots.start(), scan).await?)?;
+            if let Some(key) = keys.first() {
+                return Ok(Some(String::from_utf8_lossy(key).into_owned()));
+            }
+            if next == 0 {
+                break;
+            }
+            cursor = next;
+        }
+    }
+    Ok(None)
+}
