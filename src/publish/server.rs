@@ -23,7 +23,7 @@ pub struct Server {
 }
 
 enum Clients {
-    Standalone(Client),
+    Standalone(Box<Client>),
     Sentinel(Box<SentinelClient>),
     Cluster(Box<ClusterClient>),
 }
@@ -67,10 +67,10 @@ impl Clients {
         Ok(match topology {
             "" | "unix" => {
                 let url = format!("{scheme}://{credentials}{place}");
-                Self::Standalone(match certificates {
+                Self::Standalone(Box::new(match certificates {
                     Some(certificates) => Client::build_with_tls(url, certificates)?,
                     None => Client::open(url)?,
-                })
+                }))
             }
             "cluster" => {
                 let mut builder = ClusterClientBuilder::new(nodes(path)?)

@@ -17,7 +17,7 @@ impl Store {
         metrics::register();
         let lease = async {
             self.identity.check_current(&self.objects).await?;
-            let fence = self.fence(partition, address, None).await?;
+            let fence = self.fence(partition, address).await?;
             failpoint("fenced");
             let manifest = self.recover(partition, fence, dir).await?;
             failpoint("restored");
@@ -40,20 +40,27 @@ impl Store {
 
     /// Makes an earlier checkpoint the newest. This fences the owner, which then takes the partition anew.
     pub async fn roll_back(&self, partition: u32, to: &Manifest) -> Result<()> {
-        self.fence(partition, "", Some(to)).await?;
-        // Until it was fenced, the owner was free to clean this checkpoint up.
-        self.check_whole(partition, to).await
+        for _ in 0..ATTEMPTS {
+            let fence = self.fence(partition, "").await?;
+            // Until it was fenced, the owner was free to clean this checkpoint up.
+            if self.manifests(partition).readable(to.number).await?.as_ref() != Some(to) {
+                bail!("checkpoint {} of partition {partition} has just expired: try again", to.checkpoint);
+            }
+            if self.replace_checkpoint(partition, fence, to.clone()).await?.is_some() {
+                return Ok(());
+            }
+        }
+        bail!("other processes keep writing to partition {partition}: stop them, and try again")
     }
 
-    /// Begins an epoch, with the checkpoint of `from` or else of the newest manifest.
-    async fn fence(&self, partition: u32, owner: &str, from: Option<&Manifest>) -> Result<Manifest> {
+    /// Begins an epoch, with the checkpoint of the newest manifest.
+    async fn fence(&self, partition: u32, owner: &str) -> Result<Manifest> {
         let manifests = self.manifests(partition);
         for _ in 0..ATTEMPTS {
             let numbers = manifests.numbers().await?;
-            let base = match (from, numbers.last()) {
-                (Some(manifest), _) => manifest.clone(),
-                (None, None) => Manifest::default(),
-                (None, Some(&newest)) => match manifests.get(newest).await {
+            let base = match numbers.last() {
+                None => Manifest::default(),
+                Some(&newest) => match manifests.get(newest).await {
                     Ok(Some(manifest)) => manifest,
                     Ok(None) => continue,
                     Err(error) => self.fall_back(partition, error.downcast()?, newest, None).await?,
@@ -73,19 +80,20 @@ impl Store {
     async fn recover(&self, partition: u32, fence: Manifest, dir: &Path) -> Result<Manifest> {
         let Err(error) = self.objects.restore(&fence.state, dir).await else { return Ok(fence) };
         let damage = error.downcast()?;
-        let manifests = self.manifests(partition);
         let overtaken = || format!("another process took partition {partition} during its restore");
         // A newer owner's clean-up looks like damage.
         let found = self.fall_back(partition, damage, fence.checkpoint, Some(dir)).await;
-        if !manifests.is_newest(fence.number).await? {
+        if !self.manifests(partition).is_newest(fence.number).await? {
             bail!(overtaken());
         }
-        let Manifest { checkpoint, progress, state, events, retired, .. } = found?;
-        let manifest = Manifest { number: fence.number + 1, checkpoint, progress, state, events, retired, ..fence };
-        match manifests.create(&manifest).await? {
-            Created::Newest => Ok(manifest),
-            Created::Taken | Created::Overtaken => bail!(overtaken()),
-        }
+        self.replace_checkpoint(partition, fence, found?).await?.with_context(overtaken)
+    }
+
+    /// Follows `fence` with a manifest that has the checkpoint of `with`; none if another process was faster.
+    async fn replace_checkpoint(&self, partition: u32, fence: Manifest, with: Manifest) -> Result<Option<Manifest>> {
+        let Manifest { number, epoch, owner, written_at, .. } = fence;
+        let manifest = Manifest { number: number + 1, epoch, owner, written_at, ..with };
+        Ok((self.manifests(partition).create(&manifest).await? == Created::Newest).then_some(manifest))
     }
 
     /// The newest whole checkpoint that was committed before `before`, restored into `dir` if one is given.

@@ -43,43 +43,42 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    /// Removes old manifests, then the files that no kept one needs, but none of a later epoch than `newest`'s.
+    /// Removes old manifests, and the files that no manifest needs, but none of a later epoch than `newest`'s.
     /// Gives the state files that the store holds; none if `newest` is no longer that.
+    ///
+    /// A manifest's files outlive it by one run. So whoever fences this owner and then still finds a manifest may rely
+    /// on its files, however late this run's deletes land.
     pub async fn run(&mut self, store: &Store, partition: u32, newest: &Manifest) -> Result<Option<HashSet<String>>> {
         let (objects, layout, manifests) = (&store.objects, store.layout(partition), store.manifests(partition));
         let now = newest.written_at;
         let sweep_events = self.events_swept_at.is_none_or(|swept| now - swept >= EVENT_SWEEP_INTERVAL);
         let mut files = objects.list(&layout.state()).await?;
         let present = files.iter().map(|object| object.location.to_string()).collect();
-        let numbers = manifests.numbers().await?;
-        if numbers.last() != Some(&newest.number) {
-            return Ok(None);
+        if sweep_events {
+            files.extend(objects.list(&layout.events()).await?);
         }
 
+        let numbers = manifests.numbers().await?;
+        let mut needed: HashSet<String> = newest.retired.iter().map(|(name, _)| name.clone()).collect();
         self.known.retain(|number, _| numbers.contains(number));
         self.learn(newest);
         for &number in &numbers {
-            if !self.known.contains_key(&number)
-                && let Some(manifest) = manifests.readable(number).await?
-            {
+            if sweep_events || !self.known.contains_key(&number) {
+                let Some(manifest) = manifests.readable(number).await? else { continue };
                 self.learn(&manifest);
+                needed.extend(manifest.events.into_iter().map(|file| file.name));
             }
         }
+        needed.extend(newest.events.iter().map(|file| file.name.clone()));
+        needed.extend(self.known.values().flat_map(|(_, state)| state).cloned());
+        if !manifests.is_newest(newest.number).await? {
+            return Ok(None);
+        }
+
         let entries = self.known.iter().map(|(&number, &(entry, _))| (number, entry)).collect();
         let kept = kept(&entries, now, objects.keep_checkpoints);
         manifests.delete(numbers.into_iter().filter(|number| !kept.contains(number)).collect()).await?;
-        self.known.retain(|number, _| kept.contains(number));
         failpoint("cleaning");
-
-        let mut needed: HashSet<String> = self.known.values().flat_map(|(_, state)| state).cloned().collect();
-        if sweep_events {
-            files.extend(objects.list(&layout.events()).await?);
-            for &number in &kept {
-                let Some(manifest) = manifests.readable(number).await? else { return Ok(None) };
-                needed.extend(manifest.events.into_iter().map(|file| file.name));
-            }
-            needed.extend(newest.retired.iter().map(|(name, _)| name.clone()));
-        }
         let ours = |path: &_| layout::epoch_of(path).is_some_and(|epoch| epoch <= newest.epoch);
         let paths = files.into_iter().map(|object| object.location);
         objects.delete(paths.filter(|path| ours(path) && !needed.contains(path.as_ref())).collect()).await?;
