@@ -125,6 +125,11 @@ impl Store {
         self.manifests(partition).all().await
     }
 
+    /// The store apart from its generation.
+    pub fn base(&self) -> &Objects {
+        &self.objects
+    }
+
     pub fn documents(&self, name: &str) -> Documents {
         self.objects.documents(name)
     }
