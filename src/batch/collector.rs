@@ -1,16 +1,17 @@
 //! One thread's way into a scan.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use hashbrown::HashMap;
-use serde_json::{Map, Value as Json};
 
 use super::Scan;
 use super::identity::LinkWriter;
 use super::sieve::{Scratch, Shape};
 use super::slices::SliceWriter;
 use super::timeline::{Key, Layout, Row};
+use crate::decode::each_field;
+use crate::history::{Coded, Erasures};
 use crate::model::{Event, Invalid, Link, Millis, Values, Vocabulary};
 
 /// While a field of the question is yet to be seen, one event in this many is searched for names like it.
@@ -32,6 +33,55 @@ pub(super) enum Kind {
     Fixed(Class),
     /// The values decide. Holds the type's number.
     Varied(u32),
+}
+
+impl Kind {
+    #[inline]
+    pub fn fixed(self) -> Option<Class> {
+        if let Self::Fixed(class) = self { Some(class) } else { None }
+    }
+}
+
+/// The kinds of a column of event types, worked out once for each type.
+pub(super) struct Kinds<'a> {
+    types: Coded<'a>,
+    by_code: Vec<Kind>,
+}
+
+impl<'a> Kinds<'a> {
+    pub fn new(types: Coded<'a>) -> Self {
+        Self { types, by_code: vec![Kind::Ignored; types.size()] }
+    }
+
+    /// The rows that are `of_tenant` and whose type the question may want. Neither pass branches on a row's data.
+    #[inline]
+    pub fn wanted_rows(
+        &mut self,
+        collector: &mut Collector<'_>,
+        of_tenant: impl Fn(usize) -> bool,
+    ) -> Result<Vec<usize>> {
+        let (types, size) = (self.types, self.types.size());
+        let mut occurs = vec![false; size + 1];
+        (0..types.rows()).for_each(|row| occurs[types.code(row).unwrap_or(size)] |= of_tenant(row));
+        let mut wanted = vec![false; size + 1];
+        for code in (0..size).filter(|&code| occurs[code] && !types.text_of(code).is_empty()) {
+            self.by_code[code] = collector.kind(types.text_of(code))?;
+            wanted[code] = !matches!(self.by_code[code], Kind::Ignored);
+        }
+        let (mut rows, mut count) = (vec![0; types.rows()], 0);
+        for row in 0..types.rows() {
+            rows[count] = row;
+            count += usize::from(wanted[types.code(row).unwrap_or(size)] & of_tenant(row));
+        }
+        rows.truncate(count);
+        Ok(rows)
+    }
+
+    /// The kind of a wanted row.
+    #[inline]
+    pub fn of(&self, row: usize) -> Kind {
+        self.types.code(row).map_or(Kind::Ignored, |code| self.by_code[code])
+    }
 }
 
 pub struct Collector<'a> {
@@ -75,7 +125,9 @@ impl<'a> Collector<'a> {
     #[inline]
     pub fn push(&mut self, event: &Event<'_>) -> Result<()> {
         self.clock = self.clock.max(event.clock);
-        if event.tenant != self.scan.tenant() {
+        let erases =
+            |erasures: &Arc<Erasures>| erasures.covers_through(u64::MAX, event.user_key(), None, 0, event.time);
+        if event.tenant != self.scan.tenant() || self.scan.erasures.get().is_some_and(erases) {
             return Ok(());
         }
         if let Some(link) = event.link {
@@ -87,9 +139,8 @@ impl<'a> Collector<'a> {
             return Ok(());
         }
         let Some(class) = self.class(kind, event.event_type, event.values)? else { return Ok(()) };
-        let anonymous = if event.anonymous { Row::ANONYMOUS } else { 0 };
-        let restamped = if event.sent == Some(event.time) { 0 } else { Row::RESTAMPED };
-        self.add(class, event.user, event.time, event.fingerprint(), anonymous | restamped)
+        let flags = Row::flags(event.anonymous, event.sent != Some(event.time));
+        self.add(class, event.user, event.time, event.fingerprint(), flags)
     }
 
     /// Hands over what was pushed. Without this, it is lost.
@@ -183,21 +234,10 @@ impl<'a> Collector<'a> {
             }
         }
         if self.pushed.is_multiple_of(FIELD_SAMPLE)
-            && let Ok(object) = serde_json::from_slice(body)
+            && let Ok(body) = str::from_utf8(body)
         {
-            each_path("", &object, &mut |path, _| _ = self.vocabulary.add_field(path));
+            each_field(body, &mut |path, _| _ = self.vocabulary.add_field(path));
         }
         self.pushed = self.pushed.wrapping_add(1);
-    }
-}
-
-/// Visits the dotted path and the value of all in `object` that is neither an object nor null.
-pub fn each_path(prefix: &str, object: &Map<String, Json>, visit: &mut impl FnMut(&str, &Json)) {
-    for (key, value) in object {
-        match value {
-            Json::Object(inner) => each_path(&format!("{prefix}{key}."), inner, visit),
-            Json::Null => {}
-            _ => visit(&format!("{prefix}{key}"), value),
-        }
     }
 }

@@ -124,38 +124,26 @@ fn ends_of_chains(next: &HashMap<Key, Key>) -> HashMap<Key, Key> {
     ends
 }
 
-/// Visits the slices of linked ids, with the user of each id and whether that holds in any field.
-fn each_slice_of_owners<T: Send>(
-    scan: &Scan,
-    work: impl Fn(&mut dyn Iterator<Item = Result<(usize, HashMap<Key, (Key, bool)>)>>) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let chains = chained_aliases(scan)?;
-    let owners = |slice| {
-        let claims = standing_claims(&scan.links, slice)?.into_iter();
-        scan.links.release(slice);
-        let user = |claim: &Claim| *chains.get(&claim.owner).unwrap_or(&claim.owner);
-        Ok((slice, claims.map(|(id, (claim, _))| (id, (user(&claim), claim.in_any_field))).collect()))
-    };
-    scan.in_parallel(SLICES, |slices| work(&mut slices.map(owners)))
-}
-
 /// Moves the scan's rows to the users that they belong to.
 pub fn resolve(scan: &mut Scan) -> Result<()> {
     if scan.links.is_empty() {
         return Ok(());
     }
-    let (resolved, layout) = (Slices::new(&scan.spool), scan.sieve.layout());
-    each_slice_of_owners(scan, |slices| {
+    let (resolved, layout, chains) = (Slices::new(&scan.spool), scan.sieve.layout(), chained_aliases(scan)?);
+    scan.in_parallel(SLICES, |slices| {
         let mut out = resolved.writer();
         for slice in slices {
-            let (slice, owners) = slice?;
+            let claims = standing_claims(&scan.links, slice)?;
+            let user_of = |row: &Row| match claims.get(&row.user) {
+                Some((claim, _)) if claim.in_any_field || row.is(Row::ANONYMOUS) => {
+                    *chains.get(&claim.owner).unwrap_or(&claim.owner)
+                }
+                _ => row.user,
+            };
             scan.rows.read(slice, |bytes| {
-                layout.rows(bytes).try_for_each(|row| {
-                    let owner =
-                        owners.get(&row.user).filter(|(_, in_any_field)| *in_any_field || row.is(Row::ANONYMOUS));
-                    layout.write(&Row { user: owner.map_or(row.user, |(user, _)| *user), ..row }, &mut out)
-                })
+                layout.rows(bytes).try_for_each(|row| layout.write(&Row { user: user_of(&row), ..row }, &mut out))
             })?;
+            scan.links.release(slice);
             scan.rows.release(slice);
         }
         out.finish()

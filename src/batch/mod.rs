@@ -5,8 +5,10 @@
 //! through the matcher. [`Service`] runs that over stored events, as jobs with a cache.
 
 mod audience;
+mod cells;
 mod collector;
 mod engine;
+mod flat;
 mod identity;
 mod journeys;
 mod request;
@@ -14,13 +16,15 @@ mod scan;
 mod service;
 mod sieve;
 mod slices;
+mod stored;
 mod timeline;
 mod who;
 
 pub use collector::Collector;
 pub use engine::answer;
+pub use flat::scan_parquet;
 pub use journeys::{Direction, Journeys, Path, Paths};
 pub use request::{Answer, Request};
 pub use scan::{Limits, Progress, Scan, Source};
-pub use service::{ErasureStatus, Error, Job, JobStatus, Reply, Service, Settings};
+pub use service::{ErasureStatus, Error, Job, JobStatus, Reply, Service, Settings, Setup};
 pub use who::{Outcome, People, Person, Who};

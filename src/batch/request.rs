@@ -31,6 +31,12 @@ impl Request {
         }
     }
 
+    pub(super) fn query_mut(&mut self) -> &mut Query {
+        match self {
+            Self::Funnel(query) | Self::Who(Who { query, .. }) | Self::Journeys(Journeys { query, .. }) => query,
+        }
+    }
+
     pub fn check(&self, funnel: &Funnel) -> Result<(), Invalid> {
         let query = self.query();
         match self {
@@ -46,6 +52,25 @@ impl Request {
 }
 
 impl Answer {
+    pub(super) fn as_of_mut(&mut self) -> &mut Option<String> {
+        match self {
+            Self::Funnel(response) => &mut response.as_of,
+            Self::Who(People { as_of, .. }) | Self::Journeys(Paths { as_of, .. }) => as_of,
+        }
+    }
+
+    /// The rows in it, which its memory follows.
+    pub(super) fn rows(&self) -> usize {
+        match self {
+            Self::Funnel(response) => {
+                let in_segments: usize = response.segments.iter().map(|segment| 1 + segment.cohorts.len()).sum();
+                response.steps.len() * (1 + response.cohorts.len() + in_segments)
+            }
+            Self::Who(people) => people.users.len(),
+            Self::Journeys(paths) => paths.paths.len(),
+        }
+    }
+
     pub fn warnings_mut(&mut self) -> &mut Vec<String> {
         match self {
             Self::Funnel(response) => &mut response.warnings,

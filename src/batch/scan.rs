@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::sieve::{Legend, Sieve};
 use super::slices::{Slices, Spool};
 use super::{Collector, Request};
+use crate::history::Erasures;
 use crate::model::{Funnel, Invalid, Millis, Vocabulary};
 
 /// Somewhere that events are kept.
@@ -75,6 +76,8 @@ pub(super) type IdReader = Box<dyn Fn(&[u64]) -> Result<Vec<u64>> + Send + Sync>
 pub struct Scan {
     pub(super) sieve: Sieve,
     pub(super) limits: Limits,
+    /// The wall clock.
+    pub(super) now: Millis,
     pub(super) spool: Arc<Spool>,
     pub(super) rows: Slices,
     pub(super) links: Slices,
@@ -85,6 +88,8 @@ pub struct Scan {
     pub(super) legend: Mutex<Legend>,
     pub(super) vocabulary: Mutex<Vocabulary>,
     pub(super) id_readers: Mutex<Vec<IdReader>>,
+    /// For a source that holds erased events and has no offsets.
+    pub(super) erasures: OnceLock<Arc<Erasures>>,
     clock: AtomicI64,
 }
 
@@ -92,8 +97,9 @@ impl Scan {
     pub(super) fn new(funnel: &Funnel, request: &Request, limits: &Limits, now: Millis) -> Result<Self, Invalid> {
         let spool = Spool::new(limits.memory, limits.spill_dir.clone());
         Ok(Self {
-            sieve: Sieve::new(funnel, request, now)?,
+            sieve: Sieve::new(funnel, request, None, now)?,
             limits: limits.clone(),
+            now,
             rows: Slices::new(&spool),
             links: Slices::new(&spool),
             has_aliases: AtomicBool::new(false),
@@ -102,6 +108,7 @@ impl Scan {
             legend: Mutex::default(),
             vocabulary: Mutex::default(),
             id_readers: Mutex::default(),
+            erasures: OnceLock::new(),
             clock: AtomicI64::new(Millis::MIN),
         })
     }
@@ -159,13 +166,22 @@ impl Scan {
         tasks: usize,
         work: impl Fn(&mut dyn Iterator<Item = usize>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
+        self.on_threads(self.threads(), tasks, work)
+    }
+
+    pub(super) fn on_threads<T: Send>(
+        &self,
+        threads: usize,
+        tasks: usize,
+        work: impl Fn(&mut dyn Iterator<Item = usize>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
         let (next, progress) = (AtomicUsize::new(0), &self.limits.progress);
         let run = || {
             let take = || Some(next.fetch_add(1, Relaxed)).filter(|task| *task < tasks && progress.check().is_ok());
             work(&mut std::iter::from_fn(take)).inspect_err(|_| next.store(tasks, Relaxed))
         };
         let results = std::thread::scope(|scope| {
-            let others: Vec<_> = (1..self.threads().min(tasks)).map(|_| scope.spawn(run)).collect();
+            let others: Vec<_> = (1..threads.min(tasks)).map(|_| scope.spawn(run)).collect();
             let own = run();
             let others = others.into_iter().map(|thread| thread.join().expect("a worker does not panic"));
             [own].into_iter().chain(others).collect()

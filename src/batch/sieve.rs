@@ -68,7 +68,8 @@ pub struct Scratch {
 }
 
 impl Sieve {
-    pub fn new(funnel: &Funnel, request: &Request, now: Millis) -> Result<Self, Invalid> {
+    /// Knowing `as_of` may narrow the times.
+    pub fn new(funnel: &Funnel, request: &Request, as_of: Option<Millis>, now: Millis) -> Result<Self, Invalid> {
         request.check(funnel)?;
         let query = request.query();
         // The funnel's own segments serve the live path alone.
@@ -89,7 +90,7 @@ impl Sieve {
             types
         });
 
-        let entries = Selection::new(funnel, query, None, now)?;
+        let entries = Selection::new(funnel, query, as_of, now)?;
         let margin = if keeps_all { funnel.window } else { 0 };
         let attempts = entries.start.saturating_sub(margin)..entries.end.saturating_add(funnel.window + margin);
         let times = gate.times().fold(attempts, |all, more| all.start.min(more.start)..all.end.max(more.end));

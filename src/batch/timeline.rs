@@ -75,6 +75,11 @@ impl Row {
     pub const DEFERRED: u32 = 1 << 29;
 
     #[inline]
+    pub fn flags(anonymous: bool, restamped: bool) -> u32 {
+        (u32::from(anonymous) * Self::ANONYMOUS) | (u32::from(restamped) * Self::RESTAMPED)
+    }
+
+    #[inline]
     pub fn shape(&self) -> usize {
         (self.tag & (Self::DEFERRED - 1)) as usize
     }
@@ -188,7 +193,9 @@ impl Grouper {
 /// Visits each group of a timeline's rows within which there may be copies of one event.
 #[inline]
 pub fn possible_copies(rows: &mut [Row], mut visit: impl FnMut(&mut [Row])) {
-    if rows.len() > 1 && rows.iter().any(|row| row.is(Row::RESTAMPED) && row.fingerprint != 0) {
+    if rows.len() > 1
+        && rows.iter().any(|row| row.is(Row::RESTAMPED) && (row.fingerprint != 0 || row.is(Row::DEFERRED)))
+    {
         return visit(rows);
     }
     rows.chunk_by_mut(|a, b| a.time == b.time).filter(|instant| instant.len() > 1).for_each(visit);

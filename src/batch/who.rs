@@ -1,6 +1,7 @@
 //! The users behind a step's number.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -51,9 +52,11 @@ pub struct People {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Person {
     pub user_id: String,
-    pub entered_at: String,
+    #[schema(value_type = String)]
+    pub entered_at: Timestamp,
     /// When the attempt reached the step asked about.
-    pub reached_at: String,
+    #[schema(value_type = String)]
+    pub reached_at: Timestamp,
     pub furthest_step: usize,
     /// The user has not converted, and has an attempt that is still open.
     pub in_progress: bool,
@@ -103,8 +106,8 @@ impl Who {
         let converted = best.times.len() == study.funnel.steps().len();
         Some(Person {
             user_id: user.id.to_owned(),
-            entered_at: rfc3339(best.entered_at()),
-            reached_at: rfc3339(best.times[self.step]),
+            entered_at: Timestamp::from_millisecond(best.entered_at()).ok()?,
+            reached_at: Timestamp::from_millisecond(best.times[self.step]).ok()?,
             furthest_step: best.depth(),
             in_progress: !converted && unended.map(|attempt| attempt.entered_at()).max().is_some_and(is_open),
         })

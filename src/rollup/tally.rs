@@ -137,7 +137,7 @@ impl Counts {
         if open && reached < self.steps.len() {
             self.steps[attempt.depth()].in_progress += 1;
         }
-        for (step, duration) in durations(attempt.times, self.steps.len()) {
+        for (step, duration) in attempt.durations(self.steps.len()) {
             let time = &mut self.steps[step].time;
             time.sum += i128::from(duration);
             if with_histogram {
@@ -145,13 +145,6 @@ impl Counts {
             }
         }
     }
-}
-
-/// An attempt's durations, each with the step whose [`StepCounts::time`] it belongs to.
-#[inline]
-pub(super) fn durations(times: &[Millis], steps: usize) -> impl Iterator<Item = (usize, Millis)> {
-    let to_convert = (times.len() == steps).then(|| (0, times[steps - 1] - times[0]));
-    (1..times.len()).map(|step| (step, times[step] - times[step - 1])).chain(to_convert)
 }
 
 /// JSON has no maps with structured keys.

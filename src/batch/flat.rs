@@ -1,0 +1,264 @@
+//! Reads people's own Parquet files column by column, where each part of an event is one plain column.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Schema};
+use parquet::arrow::arrow_reader::RowSelection;
+use parquet::file::metadata::PageIndexPolicy;
+
+use super::Scan;
+use super::cells::{Cells, Moment, is_scalar, is_time};
+use super::collector::{Collector, Kinds};
+use super::engine::ROW_BITS;
+use super::timeline::Row;
+use crate::decode::{self, Mapping, lookup_paths};
+use crate::files::Report;
+use crate::history::{Blob, Coded, ParquetFile};
+use crate::model::{Event, Link, Millis, Rejection, Values, Vocabulary};
+
+/// A file that suits the columnar scan.
+struct FlatParquet {
+    file: ParquetFile,
+    settings: decode::Settings,
+    parts: Parts,
+}
+
+/// The column of each part of an event.
+struct Parts {
+    tenant: Option<String>,
+    user: Option<String>,
+    anonymous: Option<String>,
+    event_type: String,
+    id: Option<String>,
+    timestamp: String,
+    received_at: Option<String>,
+    /// For each of the scan's fields.
+    fields: Vec<Option<String>>,
+}
+
+/// The one column that any of `paths` names; `None` if there are several, or one that does not `suit`.
+fn column_of(schema: &Schema, paths: &[String], suits: impl Fn(&DataType) -> bool) -> Option<Option<String>> {
+    let reaches = |column: &str, path: &String| {
+        path.strip_prefix(column).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    let mut found = schema.fields().iter().filter(|column| paths.iter().any(|path| reaches(column.name(), path)));
+    match (found.next(), found.next()) {
+        (None, _) => Some(None),
+        (Some(column), None) if paths.contains(column.name()) && suits(column.data_type()) => {
+            Some(Some(column.name().clone()))
+        }
+        _ => None,
+    }
+}
+
+impl Parts {
+    fn find(schema: &Schema, shape: &decode::Shape, fields: &[Vec<String>]) -> Option<Self> {
+        let is_coded = |kind: &DataType| matches!(kind, DataType::Dictionary(..));
+        Some(Self {
+            tenant: column_of(schema, &shape.tenant, is_coded)?,
+            user: column_of(schema, &shape.user, is_scalar)?,
+            anonymous: column_of(schema, &shape.anonymous, is_scalar)?,
+            event_type: column_of(schema, &shape.event_type, is_coded)??,
+            id: column_of(schema, &shape.id, is_scalar)?,
+            timestamp: column_of(schema, &shape.timestamp, is_time)??,
+            received_at: column_of(schema, &shape.received_at, is_time)?,
+            fields: fields.iter().map(|paths| column_of(schema, paths, is_scalar)).collect::<Option<_>>()?,
+        })
+    }
+}
+
+/// Reads a file into the scan, on its threads, and gives the same events as the decoder makes of its rows.
+/// Returns `false`, having read nothing, if the file has to be read row by row.
+pub fn scan_parquet(scan: &Scan, path: &Path, settings: &decode::Settings, report: &mut Report) -> Result<bool> {
+    let Some(flat) = FlatParquet::open(path, settings, scan)?.map(Arc::new) else { return Ok(false) };
+    let mut vocabulary = Vocabulary::default();
+    flat.file.schema().fields().iter().for_each(|column| _ = vocabulary.add_field(column.name()));
+    scan.show_vocabulary(&vocabulary);
+
+    let groups = flat.file.row_groups().len();
+    let reports = scan.in_parallel(groups, |tasks| {
+        let (mut collector, mut report) = (scan.collector(), Report::default());
+        for group in tasks {
+            flat.read_group(group, scan, &mut collector, &mut report)?;
+        }
+        collector.finish().map(|()| report)
+    })?;
+    reports.into_iter().for_each(|part| report.merge(part));
+    Ok(true)
+}
+
+impl FlatParquet {
+    fn open(path: &Path, settings: &decode::Settings, scan: &Scan) -> Result<Option<Self>> {
+        let shape = Mapping::new(settings)?.shape;
+        if !shape.is_plain() || shape.anonymous_prefix.is_some() {
+            return Ok(None);
+        }
+        let fields: Vec<Vec<String>> = scan.fields().iter().map(|field| lookup_paths(field).collect()).collect();
+        let is_coded = |column: &str| shape.tenant.iter().chain(&shape.event_type).any(|name| name == column);
+        let file = ParquetFile::open(Blob::Local(path.to_owned()), PageIndexPolicy::Optional, is_coded)?;
+        Ok(Parts::find(file.schema(), &shape, &fields).map(|parts| Self { file, settings: settings.clone(), parts }))
+    }
+
+    fn read_group(
+        self: &Arc<Self>,
+        group: usize,
+        scan: &Scan,
+        collector: &mut Collector<'_>,
+        report: &mut Report,
+    ) -> Result<()> {
+        // Ids are most of a file's bytes, and only rows that may be copies need theirs.
+        let id_reader = self.parts.id.as_ref().map(|_| {
+            let (file, mut readers) = (Arc::clone(self), scan.id_readers.lock());
+            readers.push(Box::new(move |rows| file.fingerprints(group, rows)));
+            readers.len() as u64 - 1
+        });
+        let Parts { tenant, user, anonymous, event_type, timestamp, received_at, fields, .. } = &self.parts;
+        let optional = [tenant, user, anonymous, received_at].into_iter().chain(fields).flatten();
+        let columns: Vec<_> = optional.chain([event_type, timestamp]).map(String::as_str).collect();
+        let mut reader = Reader {
+            parts: &self.parts,
+            mapping: Mapping::new(&self.settings)?,
+            scan,
+            id_reader,
+            rows_before: self.file.row_groups()[..group].iter().map(|earlier| earlier.num_rows() as u64).sum(),
+            rows_read: 0,
+            values: Values::new(fields.len()),
+            sent: Vec::new(),
+            received: Vec::new(),
+            times: Vec::new(),
+        };
+        self.file.read(&columns, vec![group], None, |batch| reader.read(batch, collector, report))
+    }
+
+    fn fingerprints(&self, group: usize, rows: &[u64]) -> Result<Vec<u64>> {
+        let Parts { id, event_type, timestamp, .. } = &self.parts;
+        let columns: Vec<_> = id.iter().chain([event_type, timestamp]).map(String::as_str).collect();
+        let ranges = rows.iter().map(|&row| row as usize..row as usize + 1);
+        let selection =
+            RowSelection::from_consecutive_ranges(ranges, self.file.row_groups()[group].num_rows() as usize);
+        let (mapping, values, mut fingerprints) = (Mapping::new(&self.settings)?, Values::default(), Vec::new());
+        self.file.read(&columns, vec![group], Some(selection), |batch| {
+            let (ids, types, mut sent) =
+                (Cells::of(batch, id.as_ref()), Cells::of(batch, Some(event_type)), Vec::new());
+            Cells::of(batch, Some(timestamp)).times(&mapping.times, batch.num_rows(), &mut sent);
+            for (row, sent) in sent.into_iter().enumerate() {
+                let (id, event_type) = (ids.text(row), types.text(row));
+                let (id, sent) = (Some(&*id).filter(|id| !id.is_empty()), sent.get().unwrap_or(None));
+                let (tenant, user, event_type, values) = ("", "", &*event_type, &values);
+                let event = Event {
+                    tenant,
+                    user,
+                    anonymous: false,
+                    link: None,
+                    event_type,
+                    time: 0,
+                    sent,
+                    clock: 0,
+                    id,
+                    values,
+                    body: &[],
+                };
+                fingerprints.push(event.fingerprint());
+            }
+            Ok(())
+        })?;
+        Ok(fingerprints)
+    }
+}
+
+/// Goes through the batches of one row group.
+struct Reader<'a> {
+    parts: &'a Parts,
+    mapping: Mapping,
+    scan: &'a Scan,
+    /// Which of the scan's has the group's ids, if rows have them.
+    id_reader: Option<u64>,
+    /// Those of earlier row groups.
+    rows_before: u64,
+    rows_read: u64,
+    values: Values,
+    /// These three have an item for each row of the batch.
+    sent: Vec<Moment>,
+    received: Vec<Moment>,
+    /// `REJECTED`, or where the event stands.
+    times: Vec<Millis>,
+}
+
+const REJECTED: Millis = Millis::MAX;
+
+impl Reader<'_> {
+    fn read(&mut self, batch: &RecordBatch, collector: &mut Collector<'_>, report: &mut Report) -> Result<()> {
+        let coded = |name: &String| batch.column_by_name(name).and_then(Coded::of).context("a column is missing");
+        let (types, tenants) = (coded(&self.parts.event_type)?, self.parts.tenant.as_ref().map(coded).transpose()?);
+        let (users, devices) =
+            (Cells::of(batch, self.parts.user.as_ref()), Cells::of(batch, self.parts.anonymous.as_ref()));
+        self.admit(batch, types, [&users, &devices], report);
+
+        let Self { parts, mapping, scan, values, sent, times, id_reader, rows_read, .. } = self;
+        let first_place = id_reader.map(|reader| (reader << ROW_BITS) + *rows_read);
+        let is_ours =
+            |tenant: &str| scan.tenant() == if tenant.is_empty() { &mapping.shape.default_tenant } else { tenant };
+        let ours = tenants.map_or_else(|| vec![is_ours(""); times.len()], |tenants| tenants.test_rows(is_ours));
+        let is_taken = |row: usize| ours[row] & (times[row] != REJECTED);
+        for row in (0..times.len()).filter(|&row| parts.anonymous.is_some() && is_taken(row)) {
+            let (user, id) = (users.text(row), devices.text(row));
+            if !user.is_empty() && !id.is_empty() && mapping.links(&user, &id) {
+                collector.link(Link { id: &id, in_any_field: false }, &user, times[row])?;
+            }
+        }
+
+        let fields: Vec<_> = parts.fields.iter().map(|column| Cells::of(batch, column.as_ref())).collect();
+        let (mut kinds, wanted_times) = (Kinds::new(types), scan.times());
+        for row in kinds.wanted_rows(collector, is_taken)?.into_iter().filter(|&row| wanted_times.contains(&times[row]))
+        {
+            values.clear();
+            fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, &field.text(row)));
+            let Some(class) = collector.class(kinds.of(row), types.text(row), values)? else { continue };
+            let anonymous = !users.has_text(row);
+            let flags = Row::flags(anonymous, sent[row].get() != Ok(Some(times[row])));
+            let (fingerprint, flags) =
+                first_place.map_or((0, flags), |place| (place + row as u64, flags | Row::DEFERRED));
+            collector.add(
+                class,
+                &if anonymous { devices.text(row) } else { users.text(row) },
+                times[row],
+                fingerprint,
+                flags,
+            )?;
+        }
+        *rows_read += times.len() as u64;
+        Ok(())
+    }
+
+    /// Fills `times`, and shows the scan the clock.
+    fn admit(&mut self, batch: &RecordBatch, types: Coded<'_>, [users, devices]: [&Cells<'_>; 2], report: &mut Report) {
+        let Self { parts, mapping, sent, received, times, scan, .. } = self;
+        let first_row = self.rows_before + self.rows_read + 1;
+        Cells::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
+        Cells::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
+        let has_type = types.test_rows(|name| !name.is_empty());
+        let place = |row: usize| {
+            (users.has_text(row) || devices.has_text(row)).then_some(()).ok_or(Rejection::NoUser)?;
+            has_type[row].then_some(()).ok_or(Rejection::NoType)?;
+            mapping.place(sent[row].get()?, received[row].get()?, scan.now)
+        };
+        let (mut newest, mut rejected) = (Millis::MIN, 0);
+        times.clear();
+        times.extend((0..batch.num_rows()).map(|row| match place(row) {
+            Ok((time, clock)) => {
+                newest = newest.max(clock);
+                time
+            }
+            Err(reason) => {
+                let number = first_row + row as u64;
+                report.reject(reason, types.text(row).as_bytes(), || (number, format!("row {number}")));
+                rejected += 1;
+                REJECTED
+            }
+        }));
+        report.accepted += times.len() as u64 - rejected;
+        scan.show_clock(newest);
+    }
+}

@@ -1,0 +1,127 @@
+//! What processes tell each other of their jobs, through the store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
+use serde::{Deserialize, Serialize};
+
+use super::job::{Job, JobStatus, Slot};
+use crate::history::Erasures;
+use crate::model::Millis;
+
+const FOLDER: &str = "jobs";
+/// How often a job under way is posted.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A job that has not been posted for this long has lost its process.
+const SILENCE: Millis = 20_000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub job: Job,
+    /// When the result was worked out; without one, when this was written.
+    pub at: Millis,
+    /// The tenant's newest erasure when the job began.
+    pub erasure: u64,
+    /// The nonce of the run under way.
+    pub run: u64,
+    pub inputs: Option<u64>,
+}
+
+impl Record {
+    fn is_unfinished(&self) -> bool {
+        matches!(self.job.status, JobStatus::Queued | JobStatus::Running)
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.is_unfinished() && crate::now() - self.at < SILENCE
+    }
+
+    pub fn into_job(self, erasures: &Erasures) -> Job {
+        let cause = if erasures.newest_of(&self.job.tenant_id) > self.erasure {
+            "a user has been erased since the job began; ask again"
+        } else if self.is_unfinished() && !self.is_under_way() {
+            "the process that ran the job has gone; ask again"
+        } else {
+            return self.job;
+        };
+        Job { status: JobStatus::Failed, result: None, error: Some(cause.to_owned()), ..self.job }
+    }
+}
+
+pub struct Board(Arc<dyn ObjectStore>);
+
+/// Any text makes one segment of the path.
+fn path(name: &str) -> Path {
+    Path::from_iter([FOLDER, name])
+}
+
+impl Board {
+    pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self(objects)
+    }
+
+    /// Shows the slot's job to every process, and gives it.
+    pub async fn post(&self, slot: &Slot) -> Result<Job> {
+        let _turn = slot.posting.lock().await;
+        slot.state.send_modify(|state| state.posted = true);
+        let record = slot.record().context("the job has not begun")?;
+        let posted = self.0.put(&path(&format!("{}.json", slot.id)), serde_json::to_vec(&record)?.into()).await;
+        posted.map(|_| record.job).context("cannot write the job to the store")
+    }
+
+    pub async fn read(&self, id: &str) -> Result<Option<Record>> {
+        if id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(None);
+        }
+        Ok(self.get(&format!("{id}.json")).await?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    /// Asks the process that runs the job to stop it, and gives that a few heartbeats to do so.
+    pub async fn request_cancel(&self, id: &str) -> Result<()> {
+        for _ in 0..12 {
+            let Some(record) = self.read(id).await?.filter(Record::is_under_way) else { break };
+            self.claim(&format!("cancel-{}", record.run)).await?;
+            tokio::time::sleep(HEARTBEAT / 4).await;
+        }
+        Ok(())
+    }
+
+    pub async fn is_cancelled(&self, run: u64) -> Result<bool> {
+        Ok(self.get(&format!("cancel-{run}")).await?.is_some())
+    }
+
+    /// True for the first process to ask.
+    pub async fn claim(&self, name: &str) -> Result<bool> {
+        match self.0.put_opts(&path(name), "claimed".into(), PutMode::Create.into()).await {
+            Err(Error::AlreadyExists { .. }) => Ok(false),
+            outcome => outcome.map(|_| true).context("cannot write to the store"),
+        }
+    }
+
+    /// Removes what `is_void`, given its name and when it was written.
+    pub async fn remove(&self, is_void: impl Fn(&str, Millis) -> bool) -> Result<()> {
+        for ObjectMeta { location, last_modified, .. } in
+            self.0.list(Some(&FOLDER.into())).try_collect::<Vec<_>>().await?
+        {
+            if is_void(location.filename().unwrap_or_default(), last_modified.timestamp_millis()) {
+                found(self.0.delete(&location).await)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        found(async { self.0.get(&path(name)).await?.bytes().await }.await)
+    }
+}
+
+fn found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::NotFound { .. }) => Ok(None),
+        outcome => outcome.map(Some).context("cannot reach the jobs in the store"),
+    }
+}

@@ -1,0 +1,208 @@
+//! The batch path of a running process: jobs over stored events, their results, and erasure.
+
+mod board;
+mod chores;
+mod erasure;
+mod job;
+mod metrics;
+mod run;
+mod settings;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use board::Board;
+pub use erasure::ErasureStatus;
+pub use job::{Job, JobStatus};
+use job::{Jobs, Slot};
+use run::Task;
+pub use settings::Settings;
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Answer, Request, Source};
+use crate::history::{self, ErasureLog, Erasures, Imports, Shelf, Snapshot};
+use crate::model::{Funnel, Invalid, Query, Vocabulary};
+use crate::rollup::Response;
+use crate::store::Store;
+
+/// How long a caller waits for an answer before it is given the job.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0} batch jobs are waiting already; try again shortly")]
+    Busy(usize),
+    #[error("{0:#}")]
+    Failed(#[from] anyhow::Error),
+}
+
+#[derive(Debug, Clone)]
+pub enum Reply {
+    Done(Answer),
+    /// Not finished within 2 seconds.
+    Pending(Job),
+}
+
+/// What a [`Service`] is made of.
+pub struct Setup {
+    pub settings: Settings,
+    pub history: history::Settings,
+    pub store: Store,
+    /// Scratch space on the local disk.
+    pub dir: PathBuf,
+    /// Is read in place of the stored events.
+    pub source: Option<Arc<dyn Source + Send + Sync>>,
+    /// The saved funnels at the moment of the call, for the nightly warming.
+    pub funnels: Box<dyn Fn() -> Vec<Arc<Funnel>> + Send + Sync>,
+}
+
+/// A cheap clone.
+#[derive(Clone)]
+pub struct Service(Arc<Shared>);
+
+struct Shared {
+    setup: Setup,
+    shelf: Shelf,
+    erasures: ErasureLog,
+    imports: Mutex<Imports>,
+    jobs: Jobs,
+    board: Board,
+    turns: Semaphore,
+}
+
+impl Service {
+    /// Reads the erasures, and leaves the chores running on the current runtime until the last clone is dropped.
+    pub async fn start(setup: Setup) -> anyhow::Result<Self> {
+        setup.settings.check()?;
+        metrics::register();
+        std::fs::create_dir_all(&setup.dir).with_context(|| format!("cannot create {}", setup.dir.display()))?;
+        let service = Self(Arc::new(Shared {
+            erasures: ErasureLog::open(&setup.store).await?,
+            shelf: Shelf::new(setup.store.base().clone(), Handle::current()),
+            imports: Mutex::default(),
+            jobs: Jobs::default(),
+            board: Board::new(setup.store.objects()),
+            turns: Semaphore::new(setup.settings.concurrency),
+            setup,
+        }));
+        chores::start(&service);
+        Ok(service)
+    }
+
+    /// Whether there are events to answer from.
+    pub fn has_events(&self) -> bool {
+        self.0.setup.history.enabled || self.0.setup.source.is_some()
+    }
+
+    /// The erasures, within a second of any process's request.
+    pub fn erasures(&self) -> watch::Receiver<Arc<Erasures>> {
+        self.0.erasures.watch()
+    }
+
+    /// A partition's writer of stored events, for one ownership. `dir` is its own scratch space.
+    pub fn history_writer(&self, partition: u32, dir: &std::path::Path) -> anyhow::Result<history::Writer> {
+        history::Writer::open(&self.0.setup.history, self.0.shelf.clone(), self.erasures(), partition, dir)
+    }
+
+    /// Answers from the cache, or within 2 seconds, or gives the job. `seen` has the names in the tenant's events.
+    pub async fn ask(&self, funnel: Arc<Funnel>, request: Request, seen: Vocabulary) -> Result<Reply, Error> {
+        let deadline = Instant::now() + PATIENCE;
+        let task = self.task(funnel, request.clone(), seen).await?;
+        let slot = self.0.jobs.slot(&task);
+        let done = |answer: &Answer| {
+            Ok(Reply::Done(match (&request, answer) {
+                (Request::Who(who), Answer::Who(all)) => Answer::Who(who.page_of(all)),
+                _ => answer.clone(),
+            }))
+        };
+        if let Some(job) = self.follow_others(&slot, deadline).await? {
+            return Ok(Reply::Pending(job));
+        }
+        let cached = slot.fresh_result();
+        let started = self.begin(&slot, task);
+        if let Some(result) = cached {
+            metrics::CACHE_HITS.inc();
+            return done(&result.answer);
+        }
+        started?;
+        match timeout_at(deadline, slot.outcome()).await {
+            Ok(outcome) => done(&outcome?.answer),
+            Err(_) => Ok(Reply::Pending(self.0.board.post(&slot).await?)),
+        }
+    }
+
+    /// Works a query out now, however long that takes, and leaves the result for every process.
+    pub async fn compute(&self, funnel: Arc<Funnel>, query: Query) -> Result<Response, Error> {
+        let task = self.task(funnel, Request::Funnel(query), Vocabulary::default()).await?;
+        let slot = self.0.jobs.slot(&task);
+        self.begin(&slot, task)?;
+        let result = slot.outcome().await?;
+        self.0.board.post(&slot).await?;
+        let Answer::Funnel(response) = &result.answer else {
+            return Err(anyhow!("the answer is of another kind").into());
+        };
+        Ok(Response::clone(response))
+    }
+
+    /// A job of any process.
+    pub async fn job(&self, id: &str) -> Result<Option<Job>, Error> {
+        let record = match self.0.jobs.get(id).and_then(|slot| slot.record()) {
+            Some(own) if own.job.status != JobStatus::Failed => Some(own),
+            own => self.0.board.read(id).await?.or(own),
+        };
+        let erasures = self.0.erasures.refresh().await?;
+        Ok(record.map(|record| record.into_job(&erasures)))
+    }
+
+    /// Stops a job of any process, which then shows as failed. One that has ended stays as it is.
+    pub async fn cancel(&self, id: &str) -> Result<Option<Job>, Error> {
+        match self.0.jobs.get(id).filter(|slot| slot.cancel()) {
+            Some(slot) => drop(slot.outcome().await),
+            None => self.0.board.request_cancel(id).await?,
+        }
+        self.job(id).await
+    }
+
+    /// The names of the Parquet files that hold a tenant's stored events now, each event once.
+    pub async fn files(&self, tenant: &str) -> Result<Vec<String>, Error> {
+        Ok(self.snapshot(tenant).await?.files.into_iter().map(|file| file.name).collect())
+    }
+
+    async fn task(&self, funnel: Arc<Funnel>, request: Request, seen: Vocabulary) -> Result<Task, Error> {
+        let erasure = self.0.erasures.refresh().await?.newest_of(&funnel.key.tenant);
+        Ok(Task::new(funnel, request, seen, erasure, self.0.setup.store.peer_secret())?)
+    }
+
+    /// Takes over the result of another process's identical job, waiting for it until `deadline`. Gives that job if it
+    /// is still under way then.
+    async fn follow_others(&self, slot: &Slot, deadline: Instant) -> Result<Option<Job>, Error> {
+        while !slot.is_running() && slot.fresh_result().is_none() {
+            let Some(record) = self.0.board.read(&slot.id).await? else { break };
+            if !record.is_under_way() {
+                slot.adopt(record);
+                break;
+            }
+            if Instant::now() >= deadline {
+                return Ok(Some(record.job));
+            }
+            tokio::time::sleep(PATIENCE / 10).await;
+        }
+        Ok(None)
+    }
+
+    async fn snapshot(&self, tenant: &str) -> anyhow::Result<Snapshot> {
+        let Shared { setup, shelf, .. } = &*self.0;
+        let erasures = self.0.erasures.refresh().await?;
+        Snapshot::take(&setup.store, shelf, &setup.history, &self.imports().await?, erasures, tenant).await
+    }
+
+    async fn imports(&self) -> anyhow::Result<Imports> {
+        let mut imports = self.0.imports.lock().await;
+        imports.refresh(self.0.shelf.objects()).await?;
+        Ok(imports.clone())
+    }
+}

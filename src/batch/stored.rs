@@ -1,0 +1,168 @@
+//! Reads stored events into a scan: only the files, row groups and columns that the question needs.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow_array::RecordBatch;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::statistics::Statistics;
+
+use super::collector::{Collector, Kinds};
+use super::timeline::Row;
+use super::{Scan, Source};
+use crate::decode::FieldReader;
+use crate::history::{Coded, Columns, Erasures, ParquetFile, Snapshot, StoredFile, column, promoted_columns};
+use crate::model::{Millis, UserKey, Values};
+
+/// A reader of a remote store waits most of the time, so there are this many for each core.
+const REMOTE_READERS: usize = 4;
+
+/// The files with events of these times, or with links, which hold for all time.
+pub fn files_for<'a>(snapshot: &'a Snapshot, times: &Range<Millis>) -> impl Iterator<Item = &'a StoredFile> {
+    snapshot.files.iter().filter(|file| file.about.has_links || file.about.overlaps(times))
+}
+
+impl Source for Snapshot {
+    fn read(&self, scan: &Scan) -> Result<()> {
+        self.clock.into_iter().for_each(|clock| scan.show_clock(clock));
+        scan.show_vocabulary(&self.imported_names);
+        let mut files: Vec<_> = files_for(self, &scan.times()).collect();
+        // The largest first, so that the threads finish together.
+        files.sort_by_key(|file| std::cmp::Reverse(file.about.rows));
+        let threads = scan.threads() * if self.shelf.is_remote() { REMOTE_READERS } else { 1 };
+        scan.on_threads(threads, files.len(), |tasks| {
+            let mut reader = Reader::new(self, scan);
+            for task in tasks {
+                scan.report_progress(task as f64 / files.len() as f64)?;
+                self.shelf.with(files[task], |opened| reader.read_file(files[task], opened))?;
+            }
+            reader.collector.finish()
+        })?;
+        Ok(())
+    }
+}
+
+/// Another source, less what erasures cover.
+pub struct Unerased<'a> {
+    pub source: &'a dyn Source,
+    pub erasures: &'a Arc<Erasures>,
+}
+
+impl Source for Unerased<'_> {
+    fn read(&self, scan: &Scan) -> Result<()> {
+        scan.erasures.get_or_init(|| Arc::clone(self.erasures));
+        self.source.read(scan)
+    }
+}
+
+struct Reader<'a> {
+    snapshot: &'a Snapshot,
+    scan: &'a Scan,
+    collector: Collector<'a>,
+    times: Range<Millis>,
+    bodies: FieldReader,
+    values: Values,
+}
+
+impl<'a> Reader<'a> {
+    fn new(snapshot: &'a Snapshot, scan: &'a Scan) -> Self {
+        let times = scan.times().start.max(snapshot.horizon)..scan.times().end;
+        let (bodies, values) = (FieldReader::new(scan.fields()), Values::new(scan.fields().len()));
+        Self { snapshot, scan, collector: scan.collector(), times, bodies, values }
+    }
+
+    fn read_file(&mut self, file: &StoredFile, opened: &ParquetFile) -> Result<()> {
+        let (scan, groups) = (self.scan, opened.row_groups());
+        let ours = (0..groups.len()).filter(|&group| may_hold_text(&groups[group], column::TENANT, scan.tenant()));
+        let (wanted, others): (Vec<_>, Vec<_>) = ours.partition(|&group| {
+            let has_type = |name: &String| may_hold_text(&groups[group], column::EVENT_TYPE, name);
+            file.about.overlaps(&self.times)
+                && may_hold_times(&groups[group], &self.times)
+                && scan.event_types().is_none_or(|types| types.iter().any(has_type))
+        });
+
+        let erasable = self.snapshot.erasures.may_touch(file, u64::MAX).then_some(file);
+        let mut columns = vec![column::TENANT, column::USER, column::TIME];
+        columns.extend(erasable.map(|_| column::OFFSET));
+        if file.about.has_links {
+            columns.extend(column::LINK);
+            opened.read(&columns, others, None, |batch| self.read_batch(batch, erasable, None))?;
+        }
+        columns.extend([column::EVENT_TYPE, column::ANONYMOUS, column::RESTAMPED, column::FINGERPRINT]);
+        let promoted = promoted_columns(opened, scan.fields());
+        match &promoted {
+            Some(promoted) => columns.extend(promoted.iter().map(String::as_str)),
+            None => columns.push(column::BODY),
+        }
+        opened.read(&columns, wanted, None, |batch| self.read_batch(batch, erasable, promoted.as_deref()))
+    }
+
+    /// `erasable` is the batch's file, if that may hold erased events. Without `promoted`, fields come from the bodies.
+    fn read_batch(
+        &mut self,
+        batch: &RecordBatch,
+        erasable: Option<&StoredFile>,
+        promoted: Option<&[String]>,
+    ) -> Result<()> {
+        let Self { snapshot, scan, collector, times, bodies, values } = self;
+        let columns = Columns::of(batch)?;
+        let Some(tenant) = (0..columns.tenant.size()).find(|&code| columns.tenant.text_of(code) == scan.tenant())
+        else {
+            return Ok(());
+        };
+        let is_ours = |row: usize| {
+            let is_erased = |file: &StoredFile| {
+                let (user, time) = (UserKey::new(scan.tenant(), columns.user.value(row)), columns.time[row]);
+                snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time)
+            };
+            columns.tenant.code(row) == Some(tenant) && !erasable.is_some_and(is_erased)
+        };
+        for (row, link) in columns.links().filter(|&(row, _)| is_ours(row) && columns.time[row] >= snapshot.horizon) {
+            collector.link(link, columns.user.value(row), columns.time[row])?;
+        }
+
+        let Some(types) = columns.event_type else { return Ok(()) };
+        let field =
+            |name: &String| batch.column_by_name(name).and_then(Coded::of).context("a field's column is missing");
+        let fields = promoted.unwrap_or_default().iter().map(field).collect::<Result<Vec<_>>>()?;
+        let mut kinds = Kinds::new(types);
+        for row in kinds.wanted_rows(collector, |row| columns.tenant.code(row) == Some(tenant))? {
+            let time = columns.time[row];
+            if !times.contains(&time) || (erasable.is_some() && !is_ours(row)) {
+                continue;
+            }
+            let (kind, body) = (kinds.of(row), columns.body(row).as_bytes());
+            let class = match kind.fixed() {
+                Some(class) => Some(class),
+                None => {
+                    values.clear();
+                    fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, field.text(row)));
+                    let values = promoted.is_none().then(|| bodies.read(body)).flatten().unwrap_or(values);
+                    collector.note_fields(values, body);
+                    collector.class(kind, types.text(row), values)?
+                }
+            };
+            if let Some(class) = class {
+                let flags = Row::flags(columns.is_anonymous(row), columns.is_restamped(row));
+                collector.add(class, columns.user.value(row), time, columns.fingerprint[row], flags)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn statistics<'a>(group: &'a RowGroupMetaData, name: &str) -> Option<&'a Statistics> {
+    group.columns().iter().find(|chunk| chunk.column_descr().name() == name)?.statistics()
+}
+
+fn may_hold_text(group: &RowGroupMetaData, name: &str, text: &str) -> bool {
+    let bounds = statistics(group, name).and_then(|it| it.min_bytes_opt().zip(it.max_bytes_opt()));
+    bounds.is_none_or(|(least, most)| (least..=most).contains(&text.as_bytes()))
+}
+
+fn may_hold_times(group: &RowGroupMetaData, times: &Range<Millis>) -> bool {
+    let Some(Statistics::Int64(bounds)) = statistics(group, column::TIME) else { return true };
+    bounds.min_opt().is_none_or(|oldest| *oldest < times.end)
+        && bounds.max_opt().is_none_or(|newest| *newest >= times.start)
+}

@@ -1,0 +1,228 @@
+//! The columns of stored events.
+
+use anyhow::{Context, Result};
+use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use arrow_array::{Array, ArrowPrimitiveType, BooleanArray, RecordBatch, StringViewArray, cast::AsArray};
+use parquet::file::metadata::PageIndexPolicy;
+use tokio::runtime::Handle;
+
+use super::{Blob, Coded, ParquetFile, StoredFile};
+use crate::model::{Event, Link, Millis};
+use crate::store::Objects;
+
+pub mod name {
+    pub const TENANT: &str = "tenant_id";
+    pub const USER: &str = "user_id";
+    pub const ANONYMOUS: &str = "anonymous";
+    pub const LINKED_ID: &str = "linked_id";
+    pub const ALIAS: &str = "alias";
+    pub const EVENT_TYPE: &str = "event_type";
+    pub const TIME: &str = "time";
+    pub const RESTAMPED: &str = "restamped";
+    pub const FINGERPRINT: &str = "fingerprint";
+    pub const PARTITION: &str = "partition";
+    pub const OFFSET: &str = "offset";
+    pub const ORDINAL: &str = "ordinal";
+    pub const BODY: &str = "body";
+    /// Begins the name of a column that holds a field of the body.
+    pub const FIELD: &str = "field.";
+
+    /// Whose event it is, and what erasures go by.
+    pub const WHOSE: [&str; 4] = [TENANT, USER, TIME, OFFSET];
+    pub const LINK: [&str; 2] = [LINKED_ID, ALIAS];
+    pub const ALL: [&str; 13] = [
+        TENANT,
+        USER,
+        ANONYMOUS,
+        LINKED_ID,
+        ALIAS,
+        EVENT_TYPE,
+        TIME,
+        RESTAMPED,
+        FINGERPRINT,
+        PARTITION,
+        OFFSET,
+        ORDINAL,
+        BODY,
+    ];
+}
+
+/// One row.
+#[derive(Debug, Clone, Copy)]
+pub struct StoredEvent<'a> {
+    pub tenant: &'a str,
+    pub user: &'a str,
+    pub anonymous: bool,
+    pub link: Option<Link<'a>>,
+    pub event_type: &'a str,
+    pub time: Millis,
+    /// `time` is not the `timestamp` as sent.
+    pub restamped: bool,
+    pub fingerprint: u64,
+    /// Negative for an import.
+    pub partition: i32,
+    pub offset: i64,
+    /// The event's place among those of its record.
+    pub ordinal: i32,
+    pub body: &'a str,
+}
+
+impl<'a> StoredEvent<'a> {
+    #[inline]
+    pub fn new(event: &Event<'a>, partition: i32, offset: i64, ordinal: i32) -> Result<Self> {
+        let Event { tenant, user, anonymous, link, event_type, time, .. } = *event;
+        let (restamped, fingerprint) = (event.sent != Some(time), event.fingerprint());
+        let body = simdutf8::basic::from_utf8(event.body)?;
+        Ok(Self {
+            tenant,
+            user,
+            anonymous,
+            link,
+            event_type,
+            time,
+            restamped,
+            fingerprint,
+            partition,
+            offset,
+            ordinal,
+            body,
+        })
+    }
+}
+
+/// The columns of one batch. Those that were not read are `None`, or empty.
+pub struct Columns<'a> {
+    pub tenant: Coded<'a>,
+    pub user: &'a StringViewArray,
+    pub time: &'a [Millis],
+    pub offset: &'a [i64],
+    pub event_type: Option<Coded<'a>>,
+    pub fingerprint: &'a [u64],
+    anonymous: Option<&'a BooleanArray>,
+    restamped: Option<&'a BooleanArray>,
+    linked_id: Option<&'a StringViewArray>,
+    alias: Option<&'a BooleanArray>,
+    partition: &'a [i32],
+    ordinal: &'a [i32],
+    body: Option<&'a StringViewArray>,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(batch: &'a RecordBatch) -> Result<Self> {
+        fn numbers<'a, T: ArrowPrimitiveType>(batch: &'a RecordBatch, name: &str) -> &'a [T::Native] {
+            batch.column_by_name(name).and_then(|column| column.as_primitive_opt::<T>()).map_or(&[], |it| it.values())
+        }
+        let coded = |name| batch.column_by_name(name).and_then(Coded::of);
+        let texts = |name| batch.column_by_name(name).and_then(|column| column.as_string_view_opt());
+        let flags = |name| batch.column_by_name(name).and_then(|column| column.as_boolean_opt());
+        Ok(Self {
+            tenant: coded(name::TENANT).context("the file has no tenants")?,
+            user: texts(name::USER).context("the file has no users")?,
+            time: numbers::<TimestampMillisecondType>(batch, name::TIME),
+            offset: numbers::<Int64Type>(batch, name::OFFSET),
+            event_type: coded(name::EVENT_TYPE),
+            fingerprint: numbers::<UInt64Type>(batch, name::FINGERPRINT),
+            anonymous: flags(name::ANONYMOUS),
+            restamped: flags(name::RESTAMPED),
+            linked_id: texts(name::LINKED_ID),
+            alias: flags(name::ALIAS),
+            partition: numbers::<Int32Type>(batch, name::PARTITION),
+            ordinal: numbers::<Int32Type>(batch, name::ORDINAL),
+            body: texts(name::BODY),
+        })
+    }
+
+    pub fn rows(&self) -> std::ops::Range<usize> {
+        0..self.time.len()
+    }
+
+    #[inline]
+    pub fn is_anonymous(&self, row: usize) -> bool {
+        self.anonymous.is_some_and(|flags| flags.value(row))
+    }
+
+    #[inline]
+    pub fn is_restamped(&self, row: usize) -> bool {
+        self.restamped.is_some_and(|flags| flags.value(row))
+    }
+
+    /// The rows that have a link.
+    pub fn links(&self) -> impl Iterator<Item = (usize, Link<'a>)> {
+        (0..self.linked_id.map_or(0, Array::len)).filter_map(|row| Some((row, self.link(row)?)))
+    }
+
+    #[inline]
+    fn link(&self, row: usize) -> Option<Link<'a>> {
+        let ids = self.linked_id.filter(|ids| ids.is_valid(row))?;
+        Some(Link { id: ids.value(row), in_any_field: self.alias?.value(row) })
+    }
+
+    #[inline]
+    pub fn body(&self, row: usize) -> &'a str {
+        self.body.map_or("", |bodies| bodies.value(row))
+    }
+
+    /// Needs all columns.
+    pub(super) fn event(&self, row: usize) -> StoredEvent<'a> {
+        StoredEvent {
+            tenant: self.tenant.text(row),
+            user: self.user.value(row),
+            anonymous: self.is_anonymous(row),
+            link: self.link(row),
+            event_type: self.event_type.map_or("", |types| types.text(row)),
+            time: self.time[row],
+            restamped: self.is_restamped(row),
+            fingerprint: self.fingerprint[row],
+            partition: self.partition[row],
+            offset: self.offset[row],
+            ordinal: self.ordinal[row],
+            body: self.body(row),
+        }
+    }
+}
+
+/// Opens files of stored events, from threads that may block.
+#[derive(Debug, Clone)]
+pub struct Shelf {
+    objects: Objects,
+    runtime: Handle,
+}
+
+impl Shelf {
+    pub fn new(objects: Objects, runtime: Handle) -> Self {
+        Self { objects, runtime }
+    }
+
+    pub fn objects(&self) -> &Objects {
+        &self.objects
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.objects.local_path("").is_none()
+    }
+
+    /// Runs `read` on the opened file, and names the file in any error.
+    pub fn with<T>(&self, file: &StoredFile, read: impl FnOnce(&ParquetFile) -> Result<T>) -> Result<T> {
+        let remote = || {
+            let (objects, runtime) = (self.objects.raw(), self.runtime.clone());
+            Blob::Remote { objects, path: file.name.as_str().into(), length: file.bytes, runtime }
+        };
+        let is_coded =
+            |column: &str| [name::TENANT, name::EVENT_TYPE].contains(&column) || column.starts_with(name::FIELD);
+        let opened = || {
+            let blob = self.objects.local_path(&file.name).map_or_else(remote, Blob::Local);
+            read(&ParquetFile::open(blob, PageIndexPolicy::Skip, is_coded)?)
+        };
+        opened().with_context(|| format!("while reading the stored events in {}", file.name))
+    }
+
+    /// Visits some columns of all the file's rows.
+    pub fn read(
+        &self,
+        file: &StoredFile,
+        columns: &[&str],
+        visit: impl FnMut(&RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        self.with(file, |opened| opened.read(columns, (0..opened.row_groups().len()).collect(), None, visit))
+    }
+}

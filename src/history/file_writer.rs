@@ -1,0 +1,164 @@
+//! Writes one file of stored events.
+
+use std::{fs::File, path::Path, sync::Arc};
+
+use anyhow::{Context, Result};
+use arrow_array::builder::{
+    ArrayBuilder, BooleanBuilder, Int32Builder, Int64Builder, StringBuilder, TimestampMillisecondBuilder, UInt64Builder,
+};
+use arrow_array::{ArrayRef, RecordBatch};
+use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::about::{About, RECENT};
+use super::columns::{StoredEvent, name};
+use super::promotion::Promotion;
+use crate::store::NewEventFile;
+
+/// Few enough that a batch stays in the processor's cache until it is compressed.
+const BATCH_BYTES: usize = 128 << 10;
+const PAGE_BYTES: usize = 256 << 10;
+/// A row group is held in memory until it is whole, by every partition at once.
+const ROW_GROUP_BYTES: usize = 6 << 20;
+/// The stream's worker pays for a recent file, and it is soon rewritten.
+const RECENT_LEVEL: i32 = -3;
+const SORTED_LEVEL: i32 = 1;
+
+pub struct FileWriter {
+    out: ArrowWriter<File>,
+    /// Removes the file unless it is finished.
+    path: TempPath,
+    batch: Builders,
+    pub about: About,
+}
+
+impl FileWriter {
+    pub fn create(dir: &Path, about: About, promotion: Promotion) -> Result<Self> {
+        let created = NamedTempFile::with_suffix_in(".parquet", dir);
+        let (file, path) = created.with_context(|| format!("cannot write events to {}", dir.display()))?.into_parts();
+        let mut batch = Builders { promotion, ..Builders::default() };
+        let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
+        let options = options.with_properties(properties(about.folder != RECENT)?);
+        Ok(Self {
+            out: ArrowWriter::try_new_with_options(file, batch.finish()?.schema(), options)?,
+            path,
+            batch,
+            about,
+        })
+    }
+
+    #[inline]
+    pub fn append(&mut self, event: &StoredEvent<'_>) -> Result<()> {
+        self.about.add(event);
+        self.batch.append(event);
+        if self.batch.body.values_slice().len() >= BATCH_BYTES { self.write_batch() } else { Ok(()) }
+    }
+
+    /// Ends the row group if it has `rows`, so that readers can skip what follows or precedes.
+    pub fn end_row_group_of(&mut self, rows: usize) -> Result<()> {
+        if self.out.in_progress_rows() + self.batch.body.len() >= rows {
+            self.write_batch()?;
+            self.out.flush()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<NewEventFile> {
+        self.write_batch()?;
+        self.out.append_key_value_metadata(self.batch.promotion.footer_entry());
+        self.out.close()?;
+        Ok(NewEventFile { local: self.path.keep()?, about: self.about.to_json(), folder: self.about.folder })
+    }
+
+    fn write_batch(&mut self) -> Result<()> {
+        Ok(self.out.write(&self.batch.finish()?)?)
+    }
+}
+
+fn properties(sorted: bool) -> Result<WriterProperties> {
+    let zstd = Compression::ZSTD(ZstdLevel::try_new(if sorted { SORTED_LEVEL } else { RECENT_LEVEL })?);
+    let mut builder = WriterProperties::builder()
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
+        .set_data_page_size_limit(PAGE_BYTES)
+        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+        .set_column_compression(name::BODY.into(), zstd)
+        .set_column_compression(name::LINKED_ID.into(), zstd);
+    for column in [name::USER, name::LINKED_ID, name::FINGERPRINT, name::BODY] {
+        builder = builder.set_column_dictionary_enabled(column.into(), false);
+    }
+    for column in [name::TIME, name::PARTITION, name::OFFSET, name::ORDINAL] {
+        builder = builder.set_column_dictionary_enabled(column.into(), false);
+        builder = builder.set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    if sorted {
+        builder = builder.set_column_compression(name::USER.into(), Compression::LZ4_RAW);
+        for column in [name::TENANT, name::EVENT_TYPE, name::TIME] {
+            builder = builder.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
+        }
+    }
+    Ok(builder.build())
+}
+
+#[derive(Default)]
+struct Builders {
+    tenant: StringBuilder,
+    user: StringBuilder,
+    anonymous: BooleanBuilder,
+    linked_id: StringBuilder,
+    alias: BooleanBuilder,
+    event_type: StringBuilder,
+    time: TimestampMillisecondBuilder,
+    restamped: BooleanBuilder,
+    fingerprint: UInt64Builder,
+    partition: Int32Builder,
+    offset: Int64Builder,
+    ordinal: Int32Builder,
+    body: StringBuilder,
+    promotion: Promotion,
+}
+
+impl Builders {
+    #[inline]
+    fn append(&mut self, event: &StoredEvent<'_>) {
+        self.tenant.append_value(event.tenant);
+        self.user.append_value(event.user);
+        self.anonymous.append_value(event.anonymous);
+        self.linked_id.append_option(event.link.map(|link| link.id));
+        self.alias.append_value(event.link.is_some_and(|link| link.in_any_field));
+        self.event_type.append_value(event.event_type);
+        self.time.append_value(event.time);
+        self.restamped.append_value(event.restamped);
+        self.fingerprint.append_value(event.fingerprint);
+        self.partition.append_value(event.partition);
+        self.offset.append_value(event.offset);
+        self.ordinal.append_value(event.ordinal);
+        self.body.append_value(event.body);
+        self.promotion.append(event.body);
+    }
+
+    fn finish(&mut self) -> Result<RecordBatch> {
+        let arrays: [ArrayRef; name::ALL.len()] = [
+            Arc::new(self.tenant.finish()),
+            Arc::new(self.user.finish()),
+            Arc::new(self.anonymous.finish()),
+            Arc::new(self.linked_id.finish()),
+            Arc::new(self.alias.finish()),
+            Arc::new(self.event_type.finish()),
+            Arc::new(self.time.finish().with_timezone_utc()),
+            Arc::new(self.restamped.finish()),
+            Arc::new(self.fingerprint.finish()),
+            Arc::new(self.partition.finish()),
+            Arc::new(self.offset.finish()),
+            Arc::new(self.ordinal.finish()),
+            Arc::new(self.body.finish()),
+        ];
+        self.body = StringBuilder::with_capacity(arrays[0].len(), BATCH_BYTES + BATCH_BYTES / 8);
+        let columns =
+            name::ALL.into_iter().zip(arrays).map(|(column, array)| (column, array, column == name::LINKED_ID));
+        let promoted = self.promotion.finish().map(|(column, array)| (column, array, true));
+        Ok(RecordBatch::try_from_iter_with_nullable(columns.chain(promoted))?)
+    }
+}

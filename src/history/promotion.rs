@@ -1,0 +1,110 @@
+//! Frequent fields as columns of their own, so that most questions never read a body.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use arrow_array::{ArrayRef, builder::StringBuilder};
+use hashbrown::{HashMap, HashSet};
+use parquet::file::metadata::KeyValue;
+
+use super::{ParquetFile, columns::name};
+use crate::decode::{FieldReader, each_field};
+use crate::model::Value;
+
+/// The footer's key for the JSON object that maps a field's name to the column that holds it.
+const FOOTER_KEY: &str = "funneld.fields";
+const MAX_COLUMNS: usize = 24;
+
+/// The promoted columns of a file that is being written.
+#[derive(Default)]
+pub struct Promotion {
+    columns: Vec<(String, StringBuilder)>,
+    /// By slot. Each column's own path comes before its other spelling.
+    spellings: Vec<Spelling>,
+    reader: Option<FieldReader>,
+}
+
+/// A name under which queries may ask for a column's field.
+struct Spelling {
+    field: String,
+    column: usize,
+    /// In every row so far, looking the name up in the body gives just what the column holds.
+    exact: bool,
+}
+
+impl Promotion {
+    /// Picks the fields that many of the sampled bodies have, and whose values repeat.
+    pub fn choose<'a>(sample: impl ExactSizeIterator<Item = &'a str>) -> Self {
+        let (bodies, mut seen) = (sample.len(), HashMap::<String, (usize, HashSet<String>)>::new());
+        for body in sample {
+            each_field(body, &mut |path, json| {
+                if !json.starts_with(['{', '[']) && json != "null" {
+                    let (count, values) = seen.entry_ref(path).or_default();
+                    *count += 1;
+                    values.insert(json.to_owned());
+                }
+            });
+        }
+        // A number is short, however many values it takes.
+        let repeats =
+            |count: usize, values: &HashSet<String>| values.len() * 2 <= count || values.iter().all(|v| v.len() <= 8);
+        let mut paths: Vec<_> =
+            seen.iter().filter(|(_, (count, values))| count * 50 >= bodies && repeats(*count, values)).collect();
+        paths.sort_unstable_by_key(|(path, (count, _))| (std::cmp::Reverse(*count), *path));
+        // SQL engines take column names in any letter case.
+        let mut taken = HashSet::new();
+        Self::of(
+            paths
+                .into_iter()
+                .map(|(path, _)| path.as_str())
+                .filter(|path| taken.insert(path.to_lowercase()))
+                .take(MAX_COLUMNS),
+        )
+    }
+
+    fn of<'a>(paths: impl Iterator<Item = &'a str>) -> Self {
+        let (mut columns, mut spellings) = (Vec::new(), Vec::new());
+        for (column, path) in paths.enumerate() {
+            columns.push((format!("{}{path}", name::FIELD), StringBuilder::new()));
+            let other = path.strip_prefix("properties.").map_or_else(|| format!("properties.{path}"), str::to_owned);
+            spellings.extend([path.to_owned(), other].map(|field| Spelling { field, column, exact: true }));
+        }
+        let fields: Vec<_> = spellings.iter().map(|spelling| spelling.field.clone()).collect();
+        Self { reader: (!fields.is_empty()).then(|| FieldReader::new(&fields)), columns, spellings }
+    }
+
+    #[inline]
+    pub fn append(&mut self, body: &str) {
+        let Some(reader) = &mut self.reader else { return };
+        let (values, mut held) = (reader.read(body.as_bytes()), None);
+        for (slot, spelling) in self.spellings.iter_mut().enumerate() {
+            let value = values.map_or(Value::Missing, |values| values.get(slot));
+            if slot % 2 == 0 {
+                held = if let Value::Text(text) = value { Some(text) } else { None };
+                self.columns[spelling.column].1.append_option(held);
+            }
+            spelling.exact &= value == held.map_or(Value::Missing, Value::Text);
+        }
+    }
+
+    /// Takes the rows appended since the last call.
+    pub fn finish(&mut self) -> impl Iterator<Item = (&str, ArrayRef)> {
+        self.columns.iter_mut().map(|(column, builder)| (column.as_str(), Arc::new(builder.finish()) as ArrayRef))
+    }
+
+    pub fn footer_entry(&self) -> KeyValue {
+        let exact = self.spellings.iter().filter(|spelling| spelling.exact);
+        let columns: BTreeMap<_, _> =
+            exact.map(|spelling| (&spelling.field, &self.columns[spelling.column].0)).collect();
+        KeyValue::new(FOOTER_KEY.to_owned(), serde_json::json!(columns).to_string())
+    }
+}
+
+/// The column that holds each of `fields`, if the file has one for them all.
+pub fn promoted_columns(file: &ParquetFile, fields: &[String]) -> Option<Vec<String>> {
+    if fields.is_empty() {
+        return Some(Vec::new());
+    }
+    let entry = file.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == FOOTER_KEY)?;
+    let columns: BTreeMap<String, String> = serde_json::from_str(entry.value.as_ref()?).ok()?;
+    fields.iter().map(|field| columns.get(field).cloned()).collect()
+}
