@@ -1,0 +1,109 @@
+//! Identity, duplicates and bounded memory.
+
+use funneld::batch::{self, Limits, Request};
+use funneld::decode;
+use funneld::model::{Invalid, Query};
+use serde_json::json;
+
+use crate::events::*;
+
+#[test]
+fn an_anonymous_id_belongs_to_its_earliest_user_and_on_a_tie_to_the_smallest() {
+    let converts = |events| users(&count(&script(events), "a b", json!({})));
+    assert_eq!(converts("~d:a@0 ana~d:login@9000 ana:b@5"), [1, 1]);
+    assert_eq!(converts("~d:a@0 ana~d:login@9 bob~d:login@8 ana:b@5"), [1, 0]);
+    assert_eq!(converts("~d:a@0 bob~d:login@9 ana~d:login@9 ana:b@5"), [1, 1]);
+    assert_eq!(converts("d:a@0 ana~d:login@1 ana:b@5"), [1, 0], "a user id is no anonymous id");
+}
+
+#[test]
+fn a_link_holds_from_outside_the_range() {
+    let events = script("~d:a@0 ana:b@5 ana~d:login@900000");
+    assert_eq!(
+        users(&count(&events, "a b", json!({"time_range": {"start": "2024-04-01", "end": "2024-04-02"}}))),
+        [1, 1]
+    );
+}
+
+#[test]
+fn chains_and_cycles_of_aliases_end_in_one_user() {
+    let aliases = Some([("alias".to_owned(), "previous".to_owned())].into());
+    let alias = |word, previous| with(word, json!({"previous": previous}));
+    for links in [
+        vec![alias("q:alias@10", "p"), alias("r:alias@11", "q")],
+        vec![alias("q:alias@10", "p"), alias("p:alias@11", "q"), alias("q:alias@12", "r")],
+    ] {
+        let events = [script("p:a@0 q:b@1 r:c@2"), links].concat();
+        let source = Listed(events, decode::Settings { aliases: aliases.clone(), ..Default::default() });
+        let answer = batch::answer(
+            &funnel("a b c", json!({})),
+            &Request::Funnel(Query::default()),
+            &source,
+            &Limits::default(),
+            NOW,
+        );
+        assert_eq!(users(&response(answer.unwrap())), [1, 1, 1]);
+    }
+}
+
+#[test]
+fn copies_count_once_at_the_earliest_of_their_times() {
+    let copy = |second: i64| {
+        with("ana:a@0", json!({"event_id": "e", "timestamp": null, "received_at": START + second * 1000}))
+    };
+    assert_eq!(entries(&count(&[vec![copy(9), copy(1)], script("ana:b@5")].concat(), "a b", json!({}))), [1, 1]);
+    let range = json!({"time_range": {"start": "2024-04-01"}});
+    assert_eq!(
+        entries(&count(&[copy(1), copy(-60)], "a b", range)),
+        [0, 0],
+        "the copy that counts is before the range"
+    );
+
+    let tied = ["e", "e", "f"].map(|id| with("ana:a@0", json!({"event_id": id})));
+    assert_eq!(entries(&count(&[&tied[..], &script("ana:a@0 ana:a@0")].concat(), "a", json!({}))), [4]);
+}
+
+#[test]
+fn spilling_changes_no_answer() {
+    let events = traffic(1, 6000);
+    let (source, cramped) =
+        (Listed(events.clone(), decode::Settings::default()), Limits { memory: 0, threads: 3, ..Limits::default() });
+    for (funnel, request) in questions() {
+        let roomy = ask(&events, &funnel, &request);
+        assert!(entries(&response(roomy.clone()))[1] > 0);
+        assert_eq!(batch::answer(&funnel, &request, &source, &cramped, NOW).unwrap(), roomy);
+    }
+}
+
+#[test]
+fn a_spill_that_fails_names_the_folder() {
+    let limits = Limits { memory: 0, spill_dir: "/no/such/folder".into(), ..Limits::default() };
+    let source = Listed(script("ana:a@0"), decode::Settings::default());
+    let error =
+        batch::answer(&funnel("a", json!({})), &Request::Funnel(Query::default()), &source, &limits, NOW).unwrap_err();
+    assert!(error.to_string().contains("cannot be spilled to /no/such/folder"), "{error}");
+}
+
+#[test]
+fn names_that_were_never_seen_are_warned_of_with_the_nearest() {
+    let events = [with("ana:signup@0", json!({"properties": {"country": "US"}}))];
+    let audience = json!({"did": [{"event_type": "sing"}], "traits": [{"field": "plan", "op": "exists"}]});
+    assert_eq!(
+        count(&events, "signup signpu", json!({"segment_by": "contry", "audience": audience})).warnings,
+        [
+            r#"The event type "signpu" was never seen. The nearest that was is "signup"."#,
+            r#"The field "contry" was never seen. The nearest that was is "properties.country"."#,
+            r#"The event type "sing" was never seen. The nearest that was is "signup"."#,
+            r#"The trait "plan" was never seen."#,
+        ]
+    );
+}
+
+#[test]
+fn too_many_segments_are_refused() {
+    let events = (0..=100_000).map(|n| json!({"user_id": n, "event_type": "a", "timestamp": START})).collect();
+    let (source, request) =
+        (Listed(events, decode::Settings::default()), Request::Funnel(query(json!({"segment_by": "user_id"}))));
+    let error = batch::answer(&funnel("a", json!({})), &request, &source, &Limits::default(), NOW).unwrap_err();
+    assert_eq!(error.downcast::<Invalid>().unwrap().field, "segment_by");
+}

@@ -1,0 +1,13 @@
+//! The batch path: the engine, the Parquet scan, stored events and jobs.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod engine;
+mod erasure;
+mod events;
+mod flat;
+mod jobs;
+mod questions;
+mod rig;
+mod stored;

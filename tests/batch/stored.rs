@@ -1,0 +1,71 @@
+//! Stored events answer as the events themselves do, however they are filed.
+
+use std::collections::BTreeSet;
+
+use funneld::history::StoredFile;
+use funneld::model::Query;
+use serde_json::json;
+
+use crate::events::*;
+use crate::rig::Rig;
+
+fn is_compacted(files: &[StoredFile]) -> bool {
+    files.iter().all(|file| file.about.folder != "recent")
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn answers_are_the_same_before_and_after_compaction() {
+    let events = traffic(4, 18_000);
+    let expected =
+        questions().into_iter().map(|(funnel, request)| (numbers(ask(&events, &funnel, &request)), funnel, request));
+    let expected: Vec<_> = expected.collect();
+    for in_folder in [true, false] {
+        let mut rig = Rig::new(in_folder, json!({"compact_after": "0s"})).await;
+        rig.store(&events).await;
+        for compacted in [false, true] {
+            if compacted {
+                rig.checkpoint_until(is_compacted).await;
+            }
+            for (expected, funnel, request) in &expected {
+                assert_eq!(&numbers(rig.ask(funnel, request).await), expected);
+            }
+        }
+        let folders: BTreeSet<_> = rig.files().into_iter().map(|file| file.about.folder).collect();
+        assert!(folders.contains("tenant=default/date=2024-04-02") && folders.contains("mixed"), "{folders:?}");
+        assert_eq!(rig.files().iter().map(|file| file.about.rows).sum::<u64>(), events.len() as u64);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_field_is_read_from_the_body_where_its_column_would_mislead() {
+    let mut events = vec![with("ana:a@0", json!({"plan": "root", "tags": "x", "properties": {"plan": "inner"}})); 4];
+    events.push(with("bob:a@0", json!({"tags": ["x", "y"], "properties": {"plan": "inner"}})));
+    let mut rig = Rig::new(true, json!({"compact_after": "0s"})).await;
+    rig.store(&events).await;
+    rig.checkpoint_until(is_compacted).await;
+    for (field, value, expected) in [("tags", "x", 5), ("plan", "inner", 1), ("properties.plan", "inner", 5)] {
+        let filtered = query(json!({"filters": [{"field": field, "op": "eq", "value": value}]}));
+        assert_eq!(entries(&rig.count("a", filtered).await), [expected], "{field}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn events_past_the_retention_are_left_out_at_once_and_then_removed() {
+    let mut rig = Rig::new(true, json!({"retention": "10d", "compact_after": "0s"})).await;
+    rig.store(&script("old:a@0 ana:a@864000")).await;
+    assert_eq!(users(&rig.count("a", Query::default()).await), [2]);
+    rig.store(&script("ana:tick@1100000")).await;
+    let answer = rig.count("a", query(json!({"time_range": {"start": "2024-04-01"}}))).await;
+    assert_eq!(users(&answer), [1]);
+    assert_eq!(answer.warnings, ["The range starts before the stored events, which begin at 2024-04-03T17:33:20Z."]);
+    rig.checkpoint_until(|files| files.iter().map(|file| file.about.rows).sum::<u64>() == 2).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_import_joins_the_stream_and_counts_once_however_often_it_is_run() {
+    let mut rig = Rig::new(false, json!({})).await;
+    rig.store(&script("ana~d:b@5")).await;
+    assert!(!rig.import(&script("~d:a@0 bob:a@0")).await.repeated);
+    assert!(rig.import(&script("bob:a@0 ~d:a@0")).await.repeated);
+    assert_eq!(entries(&rig.count("a b", Query::default()).await), [2, 1]);
+}
