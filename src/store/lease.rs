@@ -140,7 +140,8 @@ impl Lease {
             match manifests.create(&manifest).await? {
                 Created::Newest => return Ok(manifest),
                 // One of our own commits that seemed to fail has landed after all. This one covers it.
-                Created::Taken if manifests.get(manifest.number).await?.is_some_and(|m| m.epoch == self.epoch()) => {}
+                Created::Taken
+                    if manifests.readable(manifest.number).await?.is_some_and(|m| m.epoch == self.epoch()) => {}
                 Created::Taken | Created::Overtaken => return Err(CommitError::Fenced),
             }
         }
