@@ -30,7 +30,7 @@ impl Source for Gated {
 }
 
 async fn process(rig: &Rig, source: &Arc<Gated>) -> Service {
-    let settings = Settings { concurrency: 1, queue: 1, ..Settings::default() };
+    let settings = Settings { patience: "1s".parse().unwrap(), concurrency: 1, queue: 1, ..Settings::default() };
     Service::start(Setup { settings, source: Some(source.clone()), ..rig.setup() }).await.unwrap()
 }
 

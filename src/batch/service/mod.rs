@@ -27,8 +27,8 @@ use crate::model::{Funnel, Invalid, Query, Vocabulary};
 use crate::rollup::Response;
 use crate::store::Store;
 
-/// How long a caller waits for an answer before it is given the job.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How often a caller that waits for another process's job looks at it.
+const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,7 +43,7 @@ pub enum Error {
 #[derive(Debug, Clone)]
 pub enum Reply {
     Done(Answer),
-    /// Not finished within 2 seconds.
+    /// Not finished within `patience`.
     Pending(Job),
 }
 
@@ -108,9 +108,10 @@ impl Service {
         history::Writer::open(&self.0.setup.history, self.0.shelf.clone(), self.erasures(), partition, dir)
     }
 
-    /// Answers from the cache, or within 2 seconds, or gives the job. `seen` has the names in the tenant's events.
+    /// Answers from the cache, or within `patience`, or gives the job. `seen` has the names in the tenant's events.
     pub async fn ask(&self, funnel: Arc<Funnel>, request: Request, seen: Vocabulary) -> Result<Reply, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let patience = self.0.setup.settings.patience.to_std();
+        let deadline = Instant::now() + patience;
         let task = self.task(funnel, request.clone(), seen).await?;
         let slot = self.0.jobs.slot(&task);
         let done = |answer: &Answer| {
@@ -130,8 +131,8 @@ impl Service {
         }
         started?;
         match timeout_at(deadline, slot.outcome()).await {
-            Ok(outcome) => done(&outcome?.answer),
-            Err(_) => Ok(Reply::Pending(self.0.board.post(&slot).await?)),
+            Ok(outcome) if !patience.is_zero() => done(&outcome?.answer),
+            _ => Ok(Reply::Pending(self.0.board.post(&slot).await?)),
         }
     }
 
@@ -189,7 +190,7 @@ impl Service {
             if Instant::now() >= deadline {
                 return Ok(Some(record.job));
             }
-            tokio::time::sleep(PATIENCE / 10).await;
+            tokio::time::sleep(POLL).await;
         }
         Ok(None)
     }

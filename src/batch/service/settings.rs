@@ -5,12 +5,14 @@ use bytesize::ByteSize;
 use jiff::civil::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Calendar, TimeRange};
+use crate::model::{Calendar, Duration, TimeRange};
 
 /// The jobs that answer from stored events.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// How long a caller waits for an answer before it is given the job to poll.
+    pub patience: Duration,
     /// The jobs that a process runs at once.
     pub concurrency: usize,
     /// The jobs that may wait their turn in a process. Further ones are refused.
@@ -28,6 +30,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            patience: Duration(2000),
             concurrency: 2,
             queue: 64,
             memory: ByteSize::mib(512),
