@@ -1,0 +1,10 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "funneld.name" . }}
+  labels: {{- include "funneld.labels" . | nindent 4 }}
+data:
+  funneld.toml: {{ include "funneld.config" . | quote }}
+  {{- with .Values.funnels }}
+  funnels.json: {{ toJson . | quote }}
+  {{- end }}
