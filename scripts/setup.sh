@@ -138,6 +138,7 @@ setup_tests() {
     need chromium-driver has chromedriver
   fi
   setup_build
+  setup_python tests/support/requirements.txt
   for pom in tests/support/jars/*.xml; do scripts/classpath "$pom" >/dev/null; done
 }
 

@@ -9,14 +9,14 @@ image:
 # Pods beyond the topic's number of partitions only answer queries.
 replicas: 3
 
-# Both required.
 kafka:
+  # Both required.
   brokers: ""
   topic: ""
-  # The release's name if empty.
+  # The StatefulSet's name if empty.
   group: ""
 
-# The s3://, gs:// or az:// URL that all pods share; or a file:// URL on a ReadWriteMany claim named in
+# The s3://, gs:// or az:// URL that all pods share; or file:///mnt/store, with a ReadWriteMany claim named in
 # `storeClaim`. Required: a pod's own volume is only a cache.
 store: ""
 storeClaim: ""
@@ -33,7 +33,7 @@ secrets:
   files:
     existing: ""
     values: {}
-  # Environment variables, such as FUNNELD_REDIS or AWS_SECRET_ACCESS_KEY.
+  # Environment variables, such as FUNNELD_REDIS, FUNNELD_KAFKA_X_SASL_PASSWORD or AWS_SECRET_ACCESS_KEY.
   env:
     existing: ""
     values: {}

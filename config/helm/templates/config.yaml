@@ -5,6 +5,4 @@ metadata:
   labels: {{- include "funneld.labels" . | nindent 4 }}
 data:
   funneld.toml: {{ include "funneld.config" . | quote }}
-  {{- with .Values.funnels }}
-  funnels.json: {{ toJson . | quote }}
-  {{- end }}
+  funnels.json: {{ toJson .Values.funnels | quote }}

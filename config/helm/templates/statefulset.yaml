@@ -40,9 +40,7 @@ spec:
           args:
             - run
             - --config=/etc/funneld/config/funneld.toml
-            {{- if .Values.funnels }}
             - --funnels=/etc/funneld/config/funnels.json
-            {{- end }}
             - {{ printf "--brokers=%s" (required "kafka.brokers is required" .Values.kafka.brokers) | quote }}
             - {{ printf "--topic=%s" (required "kafka.topic is required" .Values.kafka.topic) | quote }}
             - {{ printf "--group=%s" (.Values.kafka.group | default $name) | quote }}

@@ -1,0 +1,12 @@
+//! funneld as an operator meets it: deployed, watched, restarted, and wired to other topics.
+
+mod chart;
+mod dead_letters;
+mod kubernetes;
+mod monitoring;
+mod outcomes;
+mod rolling_restart;
+mod secure;
+mod shop;
+#[path = "../support/mod.rs"]
+mod support;
