@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::feed::{catch_up, paced, produce};
 use crate::report::{Report, percentile};
-use crate::support::{Funneld, Kafka, Redis};
+use crate::support::{Funneld, Kafka, Redis, Scratch};
 use crate::traffic::Traffic;
 use crate::{Options, usage};
 
@@ -17,10 +17,12 @@ const EVENTS_PER_SECOND: u64 = 3000;
 const DAYS: u64 = 100;
 const SAMPLE: Duration = Duration::from_secs(5);
 
-/// Removed files are kept for running jobs by the wall clock, which this run outpaces.
+/// Older checkpoints are kept by the wall clock, which this run's events outpace. So are replaced files of stored
+/// events, for an hour, which is why their size is not judged.
 const CONFIG: &str = r#"
-    [history]
-    retention = "12d"
+    live = { retention = "10d", memory_budget = "256MiB", checkpoint_interval = "10s" }
+    history = { retention = "12d" }
+    store = { keep_checkpoints = "1m" }
 "#;
 
 pub fn run(options: &Options, report: &mut Report) {
@@ -28,15 +30,17 @@ pub fn run(options: &Options, report: &mut Report) {
     let traffic = Traffic::steady(options.seed, per_day, DAYS.cast_signed());
     let (kafka, redis) = (Kafka::start(), Redis::start());
     let topic = kafka.topic(4);
-    let launch = Funneld::run().topic(&topic).redis(&redis).funnels(&traffic.funnels()).config(CONFIG);
-    let funneld =
-        launch.args(["--retention", "10d", "--memory-budget", "256MiB", "--checkpoint-interval", "10s"]).start();
+    let scratch = Scratch::new();
+    let store = scratch.path("store");
+    let launch = Funneld::run().topic(&topic).redis(&redis).funnels(&traffic.funnels());
+    let funneld = launch.config(CONFIG).args(["--store", &store]).start();
     funneld.wait_until_read(0);
 
-    let gauges: [(&str, &str, &dyn Fn() -> f64); 5] = [
+    let gauges: [(&str, &str, &dyn Fn() -> f64); 6] = [
         ("memory", "MiB", &|| usage::memory_mib(&funneld.process)),
         ("RocksDB", "MiB", &|| funneld.metrics().sum("funneld_state_bytes") / f64::from(1 << 20)),
-        ("disk, with the object store", "MiB", &|| usage::disk_mib(&funneld.state_dir())),
+        ("local disk", "MiB", &|| usage::disk_mib(&funneld.state_dir(), &[])),
+        ("checkpoints in the store", "MiB", &|| usage::disk_mib(store.as_ref(), &["--exclude=events"])),
         ("open files", "", &|| usage::open_files(&funneld.process)),
         ("Redis keys", "", &|| redis.call(&["DBSIZE"])),
     ];

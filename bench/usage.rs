@@ -1,6 +1,7 @@
 //! What a process uses, as Linux reports it.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::Process;
@@ -31,9 +32,9 @@ pub fn open_files(process: &Process) -> f64 {
     fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count() as f64
 }
 
-pub fn disk_mib(folder: &std::path::Path) -> f64 {
+pub fn disk_mib(folder: &Path, du_options: &[&str]) -> f64 {
     // `du` fails when a file is deleted under it, but still prints the total.
-    let printed = Command::new("du").arg("-sk").arg(folder).output().unwrap().stdout;
+    let printed = Command::new("du").arg("-sk").args(du_options).arg(folder).output().unwrap().stdout;
     kib_to_mib(&String::from_utf8_lossy(&printed))
 }
 

@@ -1,6 +1,7 @@
 //! funneld as an operator meets it: deployed, watched, restarted, and wired to other topics.
 
 mod chart;
+mod compose;
 mod dead_letters;
 mod kubernetes;
 mod monitoring;
