@@ -1,1 +1,24 @@
-//! One partition's state.
+//! One partition's state: its users' logs and the rollups derived from them. Synchronous, and blind to the wall clock.
+
+mod batch;
+mod budget;
+mod cells;
+mod dictionary;
+mod facts;
+mod outcomes;
+mod partition;
+mod question;
+mod reading;
+mod sample;
+mod storage;
+mod user;
+mod wire;
+
+pub use batch::Batch;
+pub use budget::Budget;
+pub use cells::StepTotals;
+pub use outcomes::{Outcome, Verdict};
+pub use partition::{Partition, Progress};
+pub use question::{Caveats, Partial, Question};
+pub use sample::UserSample;
+pub use storage::Storage;

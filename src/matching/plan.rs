@@ -16,6 +16,19 @@ pub struct Role {
     pub excludes: u32,
 }
 
+impl Role {
+    /// Puts an event on a track. An event's roles come one after the other, and make one mark.
+    #[inline]
+    pub fn mark(&self, track: &mut Vec<Mark>, time: Millis, event: u32) {
+        match track.last_mut() {
+            Some(mark) if mark.event == event => {
+                (mark.steps, mark.excludes) = (mark.steps | self.steps, mark.excludes | self.excludes);
+            }
+            _ => track.push(Mark { time, steps: self.steps, excludes: self.excludes, event }),
+        }
+    }
+}
+
 /// A condition on an event: its tenant, its type, some filters, and a text in each field held constant.
 #[derive(Debug)]
 pub struct Predicate {
@@ -24,6 +37,8 @@ pub struct Predicate {
     pub roles: Vec<Role>,
     /// The attributes that some funnel reads of a matching event.
     pub attributes: Vec<u32>,
+    /// The attribute that its funnels hold constant.
+    pub held: Option<u32>,
 }
 
 /// Fields whose values are kept with an event, packed as one [`Label`]: a segment's, or those held constant.
@@ -127,6 +142,7 @@ impl Builder {
         for &(predicate, role) in &roles {
             let predicate = &mut self.plan.predicates[predicate as usize];
             predicate.roles.push(role);
+            predicate.held = held;
             for &attribute in segments.iter().filter(|_| role.steps & 1 != 0).chain(&held) {
                 if !predicate.attributes.contains(&attribute) {
                     predicate.attributes.push(attribute);
@@ -149,7 +165,7 @@ impl Builder {
             held: funnel.held.iter().map(|field| self.slot(field)).collect(),
         };
         self.conditions.push(condition);
-        self.plan.predicates.push(Predicate { hash, roles: Vec::new(), attributes: Vec::new() });
+        self.plan.predicates.push(Predicate { hash, roles: Vec::new(), attributes: Vec::new(), held: None });
         *self.known.entry(hash).or_insert(self.plan.predicates.len() as u32 - 1)
     }
 

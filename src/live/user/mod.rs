@@ -1,0 +1,17 @@
+//! One user's log, and what a change to it does to the rollups.
+//!
+//! There is one operation, whatever the change: rollups += fold(new log) − fold(old log). A short log is folded
+//! whole. A long one keeps an index, and only the attempts that the change can reach are followed again.
+
+mod cache;
+mod days;
+mod long;
+mod state;
+mod track;
+mod visitor;
+
+pub use cache::{Cached, UserCache};
+pub use days::Filing;
+pub use long::LongLog;
+pub use state::{Change, UserFunnelState, tidy};
+pub use visitor::{Arrival, Visitor, Write};

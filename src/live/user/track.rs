@@ -1,0 +1,141 @@
+//! One funnel's view of a long log, read through the index so that cost follows the attempts and not the log.
+
+use std::ops::RangeInclusive;
+
+use smallvec::SmallVec;
+
+use super::visitor::Folds;
+use super::{Change, UserFunnelState};
+use crate::matching::{Mark, Planned, Role, Rules};
+use crate::model::Millis;
+
+/// When a predicate matched, and the number of the event.
+pub type Occurrence = (Millis, u32);
+
+#[derive(Debug, Clone, Copy)]
+struct Strand<'a> {
+    role: Role,
+    /// The steps at which an event of this strand may stop an attempt.
+    may_stop: u32,
+    occurrences: &'a [Occurrence],
+}
+
+#[derive(Debug)]
+pub struct Track<'a> {
+    rules: Rules,
+    log: &'a UserFunnelState,
+    strands: SmallVec<[Strand<'a>; 8]>,
+}
+
+impl<'a> Track<'a> {
+    pub fn new(planned: &Planned, log: &'a UserFunnelState, occurrences: impl Fn(u32) -> &'a [Occurrence]) -> Self {
+        let strand = |&(predicate, role): &(u32, Role)| {
+            let alone = Mark { steps: role.steps, excludes: role.excludes, ..Mark::default() };
+            Strand { role, may_stop: planned.rules.stops(&alone), occurrences: occurrences(predicate) }
+        };
+        Self { rules: planned.rules, log, strands: planned.roles.iter().map(strand).collect() }
+    }
+
+    /// The entries, from `floor` on, whose attempts may be altered by changes from `first` to `last`: those made in
+    /// that stretch, and those that stand, when it begins, at a step that something in it stops.
+    pub fn reachable(
+        &self,
+        first: Millis,
+        last: Millis,
+        floor: Millis,
+        marks: &mut Vec<Mark>,
+    ) -> Option<RangeInclusive<Millis>> {
+        let floor = floor.max(first - self.rules.window);
+        let newest_entry = self.last_before(last + 1, |strand| strand.role.steps & 1 != 0).filter(|&at| at >= floor)?;
+        self.gather(first..=last, marks);
+        let stopped = marks.iter().fold(0, |all, mark| all | self.rules.stops(mark));
+        let standing = (0..self.rules.steps - 1).filter(|step| stopped >> step & 1 != 0);
+        let earliest = standing.filter_map(|step| self.earliest_entry(step, first, floor, marks)).min();
+        Some(earliest.unwrap_or(first).max(floor)..=newest_entry).filter(|entries| !entries.is_empty())
+    }
+
+    /// A time no later than the entry of any attempt that stands at `step` just before `time`; `None` if none can.
+    ///
+    /// Such an attempt got there after the step's last stopper, or it would have left. By the same token it got to
+    /// the step before after that step's last earlier stopper, and so on back to its entry.
+    fn earliest_entry(&self, step: usize, time: Millis, floor: Millis, marks: &mut Vec<Mark>) -> Option<Millis> {
+        let (mut earliest, mut latest) = (time, time - 1);
+        for step in (0..=step).rev() {
+            latest = self.last_before(latest + 1, |strand| strand.role.steps >> step & 1 != 0)?;
+            earliest = self.last_stopper(step, earliest, floor, marks);
+            if latest < earliest {
+                return None;
+            }
+        }
+        Some(earliest)
+    }
+
+    /// The last instant before `time` that stops `step`, or `floor` if that is later.
+    fn last_stopper(&self, step: usize, mut time: Millis, floor: Millis, marks: &mut Vec<Mark>) -> Millis {
+        while let Some(at) = self.last_before(time, |strand| strand.may_stop >> step & 1 != 0).filter(|&at| at > floor)
+        {
+            self.gather(at..=at, marks);
+            if marks.iter().any(|mark| self.rules.stops(mark) >> step & 1 != 0) {
+                return at;
+            }
+            time = at;
+        }
+        floor
+    }
+
+    /// Fills both folds with the attempts of `entries`.
+    pub fn follow(&self, entries: &RangeInclusive<Millis>, folds: &mut Folds) {
+        let Folds { matcher, view, old, new, .. } = folds;
+        let deadline = entries.end().saturating_add(self.rules.window);
+        for (attempts, absent) in [(old, Change::Added), (new, Change::Removed)] {
+            let present = |mark: &Mark| self.log.events[mark.event as usize].change != absent;
+            attempts.reset(self.rules.steps);
+            self.gather(entries.clone(), view);
+            view.retain(present);
+            matcher.follow(&self.rules, view, entries, attempts);
+            // Past the last entry, only an instant that stops a standing attempt matters.
+            let mut time = *entries.end();
+            while let Some(next) = self.next_after(time, matcher.occupied()).filter(|&next| next <= deadline) {
+                time = next;
+                self.gather(time..=time, view);
+                view.retain(present);
+                if !view.is_empty() {
+                    matcher.visit(&self.rules, view, false, attempts);
+                }
+            }
+        }
+    }
+
+    /// The marks within `times`, in order.
+    fn gather(&self, times: RangeInclusive<Millis>, marks: &mut Vec<Mark>) {
+        marks.clear();
+        for Strand { role, occurrences, .. } in &self.strands {
+            let from = occurrences.partition_point(|(time, _)| time < times.start());
+            let within = occurrences[from..].iter().take_while(|(time, _)| time <= times.end());
+            marks.extend(within.map(|&(time, event)| Mark { time, steps: role.steps, excludes: role.excludes, event }));
+        }
+        marks.sort_by_key(|mark| (mark.time, mark.event));
+        marks.dedup_by(|other, mark| {
+            let same = other.event == mark.event;
+            if same {
+                (mark.steps, mark.excludes) = (mark.steps | other.steps, mark.excludes | other.excludes);
+            }
+            same
+        });
+    }
+
+    fn last_before(&self, time: Millis, wanted: impl Fn(&Strand<'_>) -> bool) -> Option<Millis> {
+        let last = |strand: &Strand<'_>| {
+            let before = strand.occurrences.partition_point(|&(at, _)| at < time);
+            strand.occurrences[..before].last().map(|&(at, _)| at)
+        };
+        self.strands.iter().filter(|strand| wanted(strand)).filter_map(last).max()
+    }
+
+    fn next_after(&self, time: Millis, steps: u32) -> Option<Millis> {
+        let next = |strand: &Strand<'_>| {
+            strand.occurrences.get(strand.occurrences.partition_point(|&(at, _)| at <= time)).map(|&(at, _)| at)
+        };
+        self.strands.iter().filter(|strand| strand.may_stop & steps != 0).filter_map(next).min()
+    }
+}
