@@ -1,1 +1,19 @@
-//! Kafka.
+//! Kafka. The only folder that names rdkafka.
+//!
+//! A process has one [`Member`] of the consumer group, which fetches nothing, and one [`Fetcher`] for each worker
+//! thread, which belongs to no group.
+
+mod client;
+mod fetcher;
+mod member;
+mod producer;
+mod sample;
+mod settings;
+mod topic;
+
+pub use fetcher::{Delivery, Fetcher};
+pub use member::{Assignment, Member};
+pub use producer::{Producer, Receipts};
+pub use sample::sample;
+pub use settings::{Settings, Start};
+pub use topic::{Description, Topic};
