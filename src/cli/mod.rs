@@ -3,9 +3,11 @@
 mod analyze;
 mod check;
 mod checkpoints;
+pub mod config;
 mod demo;
 mod import;
 mod inspect;
+pub mod logging;
 mod restore;
 mod run;
 

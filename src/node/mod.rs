@@ -1,1 +1,80 @@
-//! The running process.
+//! The running process: it owns partitions, feeds them, checkpoints them, and answers for all of them.
+
+mod checkpoint;
+mod chores;
+mod context;
+mod feed;
+mod group;
+mod intake;
+mod metrics;
+mod outbox;
+mod ownership;
+mod peers;
+mod query;
+mod settings;
+mod start;
+mod status;
+mod task;
+mod worker;
+
+use std::sync::Arc;
+
+use self::context::Context;
+pub use self::feed::Input;
+pub use self::outbox::Rejected;
+pub use self::settings::Settings;
+pub use self::start::Setup;
+pub use self::status::{PartitionStatus, Status};
+use crate::batch::{self, ErasureStatus};
+use crate::catalog::{Catalog, Seen};
+use crate::model::{FunnelKey, Invalid};
+
+/// Why a request got no answer, by what the caller can do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("tenant {:?} has no funnel {:?}", .0.tenant, .0.funnel)]
+    NoSuchFunnel(FunnelKey),
+    /// Only the batch path could answer, and it was ruled out or has no events.
+    #[error("{0}")]
+    NeedsBatch(String),
+    /// A partition's owner does not answer. Trying again may help.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the peer secret is wrong: the two processes do not share a store")]
+    NotAPeer,
+    #[error(transparent)]
+    Batch(#[from] batch::Error),
+    #[error("{0:#}")]
+    Failed(#[from] anyhow::Error),
+}
+
+/// A cheap clone.
+#[derive(Clone)]
+pub struct Node(Arc<Context>);
+
+impl Node {
+    pub fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    pub fn seen(&self) -> &Seen {
+        &self.0.seen
+    }
+
+    pub fn batch(&self) -> &batch::Service {
+        &self.0.batch
+    }
+
+    /// Any process answers any query, so being ready does not wait for partitions.
+    pub fn is_ready(&self) -> bool {
+        !self.0.stopping.is_cancelled()
+    }
+
+    /// Erases a user's events so far, everywhere.
+    pub async fn erase(&self, tenant: &str, user: &str) -> Result<ErasureStatus, Error> {
+        let ends = self.0.log_ends().await.map_err(|error| Error::Unavailable(format!("{error:#}")))?;
+        Ok(self.0.batch.erase(tenant, user, ends).await?)
+    }
+}
