@@ -187,3 +187,45 @@ async fn follow_files(catalog: Weak<Inner>, path: PathBuf, mut loaded: FunnelFil
         complaint = problem;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::catalog::MAX_FUNNELS_PER_TENANT;
+
+    fn written(tenant: &str, id: usize) -> serde_json::Value {
+        json!({"tenant_id": tenant, "funnel_id": format!("f{id}"), "steps": [{"event_type": "a"}], "conversion_window": "1h"})
+    }
+
+    fn funnel(tenant: &str, id: usize) -> Funnel {
+        Funnel::all_in(&written(tenant, id)).unwrap().remove(0)
+    }
+
+    #[tokio::test]
+    async fn a_full_tenant_takes_edits_but_no_more_funnels() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let all: serde_json::Value = (1..MAX_FUNNELS_PER_TENANT).map(|id| written("acme", id)).collect();
+        std::fs::write(&file, all.to_string()).unwrap();
+        let catalog = Catalog::open(&Store::in_memory(1).await.unwrap(), Some(file.path())).await.unwrap();
+
+        catalog.save(funnel("acme", 0), Expect::Absent).await.unwrap();
+        let refusal = catalog.save(funnel("acme", MAX_FUNNELS_PER_TENANT), Expect::Absent).await.unwrap_err();
+        assert_eq!(refusal.to_string(), "tenant \"acme\": 5001 funnels are over the limit of 5000");
+        catalog.save(funnel("acme", 0), Expect::Matching("*")).await.unwrap();
+        catalog.save(funnel("globex", 0), Expect::Absent).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_slept_through_a_clean_up_loses_no_edit() {
+        let store = Store::in_memory(1).await.unwrap();
+        let (mut asleep, catalog) = (Snapshot::new(&store, "definitions"), Catalog::open(&store, None).await.unwrap());
+        for id in 0..30 {
+            catalog.save(funnel("acme", id), Expect::Absent).await.unwrap();
+        }
+        assert!(!asleep.write(&Vec::<Stored>::new()).await.unwrap());
+        let current = Catalog::open(&store, None).await.unwrap().current();
+        assert_eq!((current.revision(), current.all().count()), (30, 30));
+    }
+}

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::{Definitions, Origin};
-use crate::model::Funnel;
+use crate::{files::read_text, model::Funnel};
 
 /// Reads the funnels of one file, or of every `*.json` in a folder, in the order written.
 pub fn read_funnels(path: &Path) -> anyhow::Result<Vec<Arc<Funnel>>> {
@@ -24,15 +24,7 @@ impl FunnelFiles {
     pub(super) fn read(path: &Path) -> anyhow::Result<Self> {
         let paths = if path.is_dir() { json_files(path)? } else { vec![path.to_owned()] };
         ensure!(!paths.is_empty(), "{} holds no *.json file; for no funnels, add one that holds []", path.display());
-        paths
-            .into_iter()
-            .map(|path| {
-                std::fs::read_to_string(&path)
-                    .with_context(|| format!("cannot read {}", path.display()))
-                    .map(|text| (path, text))
-            })
-            .collect::<Result<_, _>>()
-            .map(Self)
+        paths.into_iter().map(|path| read_text(&path).map(|text| (path, text))).collect::<Result<_, _>>().map(Self)
     }
 
     pub(super) fn funnels(&self) -> anyhow::Result<Vec<Arc<Funnel>>> {

@@ -1,0 +1,109 @@
+// Calls to the API. Paths are relative, so the page also works under a proxy's prefix.
+
+import { dayAt, zoneOf } from "./days.js";
+
+/** @import { Answer, Definition, Job, Query } from "./types.js" */
+
+/** @typedef {{signal: AbortSignal, onJob?: (job: Job) => void}} Task */
+
+const TOKEN = "funneld.token";
+const JOB_POLL_MS = 400;
+
+export class Refusal extends Error {
+  /**
+   * @param {number} status 0 if there was no answer
+   * @param {{message: string, field?: string}} error
+   */
+  constructor(status, { message, field }) {
+    super(message);
+    this.status = status;
+    this.field = field;
+  }
+}
+
+/** Keeps the token for this tab only; `null` forgets it. @param {string | null} token */
+export const setToken = (token) => (token ? sessionStorage.setItem(TOKEN, token) : sessionStorage.removeItem(TOKEN));
+
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
+/**
+ * @param {string} path
+ * @param {{method?: string, body?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} [options]
+ */
+export async function send(path, { method, body, headers, signal } = {}) {
+  const response = await fetch(`v1/${path}`, {
+    method: method ?? (body ? "POST" : "GET"),
+    body: JSON.stringify(body),
+    headers: {
+      "Content-Type": "application/json",
+      ...(hasToken() && { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` }),
+      ...headers,
+    },
+    signal,
+  }).catch(() => {
+    signal?.throwIfAborted();
+    throw new Refusal(0, { message: "The server does not answer. Is funneld still running?" });
+  });
+  if (response.ok) return response;
+  const fromProxy = { error: { message: `The server answered with status ${response.status}.` } };
+  throw new Refusal(response.status, (await response.json().catch(() => fromProxy)).error ?? fromProxy.error);
+}
+
+/** @type {<T>(path: string, signal?: AbortSignal) => Promise<T>} */
+export const get = async (path, signal) => (await send(path, { signal })).json();
+
+/** The path of something that belongs to a tenant. @type {(tenant: string, ...parts: string[]) => string} */
+export const pathOf = (tenant, ...parts) => ["tenants", tenant, ...parts].map(encodeURIComponent).join("/");
+
+/**
+ * Asks a question and, if it becomes a batch job, waits for that and asks again.
+ * @param {string} path
+ * @param {object} body
+ * @param {Task} task
+ */
+export async function askFor(path, body, { signal, onJob }) {
+  for (;;) {
+    const response = await send(`funnels/${path}`, { body, signal });
+    if (response.status !== 202) return response;
+    /** @type {Job} */
+    let job = await response.json();
+    while (job.status === "queued" || job.status === "running") {
+      onJob?.(job);
+      await pause(JOB_POLL_MS);
+      job = await get(`funnels/jobs/${encodeURIComponent(job.job_id)}`, signal);
+    }
+    if (job.status === "failed") throw new Refusal(500, { message: job.error ?? "The job failed." });
+  }
+}
+
+/** @type {(query: Query, task: Task) => Promise<Answer>} */
+export const ask = async (query, task) => (await askFor("query", query, task)).json();
+
+/**
+ * The day that ranges count back from: today, unless the newest event is older, as it is with an export.
+ * @param {string} tenant
+ * @param {Definition} funnel
+ * @param {Task} task
+ */
+export async function latestDay(tenant, funnel, task) {
+  const source = funnel.live === false ? "auto" : "realtime";
+  const { as_of } = await ask({ tenant_id: tenant, funnel_id: funnel.funnel_id, time_range: "today", source }, task);
+  return dayAt(Math.min(Date.now(), as_of ? Date.parse(as_of) : Infinity), zoneOf(funnel));
+}
+
+/** @type {(ms: number) => Promise<void>} */
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/**
+ * Runs `work` now, and again each time `ms` have passed since it ended, but not while the tab is hidden.
+ * @param {number} ms
+ * @param {AbortSignal} signal
+ * @param {() => Promise<unknown>} work
+ */
+export async function repeat(ms, signal, work) {
+  while (!signal.aborted) {
+    await work();
+    await pause(ms);
+    await new Promise(requestAnimationFrame);
+  }
+}

@@ -1,0 +1,94 @@
+// Numbers, times and funnels in words.
+
+/** @import { Definition, Filter, Names, Unit } from "./types.js" */
+
+const whole = new Intl.NumberFormat("en");
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+
+/** @param {number} value */
+export const count = (value) => whole.format(value);
+
+/** @param {number} value */
+export const compact = (value) => short.format(value);
+
+/** @param {number | null | undefined} rate */
+export const percent = (rate) => (typeof rate === "number" ? `${rate === 1 ? 100 : (rate * 100).toFixed(1)}%` : "–");
+
+/** @type {(part: number, of: number) => number | null} */
+export const ratio = (part, of) => (of ? part / of : null);
+
+/** @type {(value: number, unit: Unit) => string} */
+export const counted = (value, unit) =>
+  `${count(value)} ${value === 1 ? { users: "user", entries: "entry" }[unit] : unit}`;
+
+/** @param {number} value */
+export function bytes(value) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(value, 1)) / 10));
+  return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/**
+ * The two largest units of a length of time.
+ * @param {number | null | undefined} seconds
+ */
+export function duration(seconds) {
+  if (typeof seconds !== "number") return "–";
+  const s = Math.max(0, Math.round(seconds));
+  const parts = [
+    `${Math.floor(s / 86400)}d`,
+    `${Math.floor(s / 3600) % 24}h`,
+    `${Math.floor(s / 60) % 60}m`,
+    `${s % 60}s`,
+  ];
+  const first = parts.findIndex((part) => !part.startsWith("0"));
+  return first < 0
+    ? "0s"
+    : parts
+        .slice(first, first + 2)
+        .filter((part) => !part.startsWith("0"))
+        .join(" ");
+}
+
+/** @param {string} moment */
+export const ago = (moment) => `${duration((Date.now() - Date.parse(moment)) / 1000)} ago`;
+
+/** @param {Names} names */
+export const list = (names) => [names].flat();
+
+/** @param {Names} names */
+export const eventName = (names) =>
+  list(names)
+    .map((name) => (name === "*" ? "any event" : name))
+    .join(" or ");
+
+/** @param {string} field */
+export const fieldName = (field) => field.replace(/^properties\./, "");
+
+/** @param {Definition} funnel */
+export const funnelName = (funnel) => funnel.name || funnel.funnel_id;
+
+/** @param {Definition} funnel */
+export const windowOf = (funnel) => funnel.conversion_window ?? `${funnel.conversion_window_hours}h`;
+
+/** @type {Record<string, string>} */
+export const OPS = {
+  eq: "is",
+  neq: "is not",
+  in: "is one of",
+  not_in: "is none of",
+  gt: ">",
+  gte: "≥",
+  lt: "<",
+  lte: "≤",
+  contains: "contains",
+  not_contains: "does not contain",
+  starts_with: "starts with",
+  ends_with: "ends with",
+  regex: "matches",
+  exists: "is set",
+  not_exists: "is not set",
+};
+
+/** @param {Filter} filter */
+export const filterText = ({ field, op, value }) =>
+  `${fieldName(field)} ${OPS[op]} ${op.endsWith("exists") ? "" : [value].flat().join(", ")}`.trim();

@@ -1,0 +1,65 @@
+// What users did before, after or between steps.
+
+import { flowDiagram } from "../../charts/flow.js";
+import { askFor } from "../../lib/api.js";
+import { fill, h } from "../../lib/dom.js";
+import { counted, eventName } from "../../lib/format.js";
+import { change } from "../../lib/url.js";
+import { select } from "../../widgets/controls.js";
+import { card, empty, loader, warnings } from "../../widgets/panel.js";
+
+/** @import { Definition, Paths, Query } from "../../lib/types.js" */
+/** @import { Params } from "../../lib/url.js" */
+/** @import { Option } from "../../widgets/controls.js" */
+
+const LENGTH = 3;
+const MOST_PATHS = 1000;
+
+/** @type {(funnel: Definition, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
+export function journeysCard(funnel, signal) {
+  const content = loader(signal);
+  const { element, controls } = card("journeys", "Journeys", content.element);
+  const names = funnel.steps.map((step) => eventName(step.event_type));
+  const options = /** @type {Option[]} */ ([
+    ...names.slice(0, -1).map((name, step) => [`dropped-${step}`, `After dropping at ${name}`]),
+    ...names.slice(0, -1).map((name, step) => [`between-${step}`, `Between ${name} and ${names[step + 1]}`]),
+    ...names.map((name, step) => [`after-${step}`, `After ${name}`]),
+    ...names.map((name, step) => [`before-${step}`, `Before ${name}`]),
+  ]);
+
+  /** @type {(query: Query, params: Params) => void} */
+  function show(query, { path = names.length > 1 ? `dropped-${names.length - 2}` : "after-0" }) {
+    const [kind, step] = path.split("-");
+    const whose = kind === "dropped" ? { direction: "after", outcome: "dropped" } : { direction: kind };
+    const question = {
+      query: { ...query, count_by: undefined },
+      step: Number(step),
+      ...whose,
+      length: LENGTH,
+      limit: MOST_PATHS,
+    };
+    fill(
+      controls,
+      select("path", options, path, (chosen) => change({ path: chosen }), { "aria-label": "Which journeys" }),
+    );
+    void content.load(question, async (task) => {
+      /** @type {Paths} */
+      const { total, paths, warnings: texts } = await (await askFor("journeys", question, task)).json();
+      const end =
+        kind === "between" ? (names[question.step + 1] ?? "") : kind === "before" ? "nothing earlier" : "nothing more";
+      const covered = paths.reduce((sum, { users }) => sum + users, 0);
+      const whom =
+        covered < total
+          ? `The commonest paths, of ${counted(covered, "users")} out of ${counted(total, "users")}`
+          : counted(total, "users");
+      const note = h(
+        "p",
+        { class: "footnote" },
+        `${whom}, within the funnel's window. An event that is repeated shows once.`,
+      );
+      const shape = { origin: names[question.step] ?? "", end, length: LENGTH, backwards: kind === "before" };
+      return () => [warnings(texts), total ? [flowDiagram(paths, shape), note] : [empty("No journeys to follow")]];
+    });
+  }
+  return { element, show };
+}

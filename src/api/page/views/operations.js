@@ -1,0 +1,110 @@
+// The pipeline: where each partition stands, and the records that were rejected.
+
+import { get, repeat } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { ago, bytes, count, duration } from "../lib/format.js";
+import { card, empty, loader, row, stat, table, warnings } from "../widgets/panel.js";
+
+/** @import { Context, Partition, Rejected, Status, View } from "../lib/types.js" */
+
+const REFRESH_MS = 2000;
+
+/** @type {(context: Context) => Promise<View>} */
+export async function operations({ signal }) {
+  const [summary, partitions, rejections] = [loader(signal), h("div"), loader(signal)];
+  const showPartitions = steady(partitions);
+  const records = h("div");
+  const showRecords = steady(records);
+
+  void repeat(REFRESH_MS, signal, async () => {
+    await summary.reload("status", async (task) => {
+      /** @type {Status} */
+      const status = await get("status", task.signal);
+      return () => {
+        showPartitions(status.partitions, partitionsTable);
+        return h("div", { class: "stack" }, warnings(status.warnings), totals(status));
+      };
+    });
+    await rejections.reload("rejections", async (task) => {
+      /** @type {{rejections: Rejected[]}} */
+      const list = await get("rejections", task.signal);
+      return () => {
+        showRecords(list.rejections, rejectionsTable);
+        return records;
+      };
+    });
+  });
+  const header = h("header", { class: "page" }, h("h1", {}, "Operations"));
+  const cards = [
+    card("partitions", "Partitions", partitions),
+    card("rejections", "Recently rejected records", rejections.element),
+  ];
+  return {
+    title: "Operations",
+    element: h(
+      "div",
+      { class: "stack" },
+      header,
+      summary.element,
+      cards.map(({ element }) => element),
+    ),
+  };
+}
+
+/**
+ * Redraws only when the data changed, so that text can be selected and copied.
+ * @type {(element: HTMLElement) => <T>(data: T, draw: (data: T) => HTMLElement) => void}
+ */
+function steady(element) {
+  let shown = "";
+  return (data, draw) => {
+    if (shown !== JSON.stringify(data)) fill(element, draw(data));
+    shown = JSON.stringify(data);
+  };
+}
+
+/** @param {Status} status */
+function totals({ caught_up, records_read, records_stored, as_of, partitions }) {
+  const sum = (/** @type {"lag" | "state_bytes"} */ key) =>
+    partitions.reduce((total, one) => total + (one[key] ?? 0), 0);
+  const pods = new Set(partitions.flatMap((one) => one.owner ?? [])).size;
+  const state = partitions.some((one) => one.behind || one.paused) ? "Behind" : caught_up ? "Caught up" : "Keeping up";
+  return h(
+    "div",
+    { class: "stats" },
+    stat("Reading", state, as_of ? `newest event ${ago(as_of)}` : "no events yet"),
+    stat("Lag", count(sum("lag")), "records not yet read"),
+    stat("Records read", count(records_read), `${count(records_stored)} stored`),
+    stat("State", bytes(sum("state_bytes")), `on ${pods} ${pods === 1 ? "pod" : "pods"}`),
+  );
+}
+
+/** @param {string | null} moment */
+const utc = (moment) => (moment ? `${moment.slice(0, 10)} ${moment.slice(11, 19)}` : "–");
+
+/** @param {Partition[]} partitions */
+function partitionsTable(partitions) {
+  const rows = partitions.map((one) => {
+    const trouble = one.owner === null ? "no owner answers" : (one.paused ?? (one.behind && "behind"));
+    return row(
+      [one.partition, trouble && h("span", { class: "badge" }, trouble)],
+      h("code", {}, one.owner ?? "–"),
+      count(one.epoch),
+      count(one.offset),
+      one.lag === null ? "–" : count(one.lag),
+      one.state_bytes === null ? "–" : bytes(one.state_bytes),
+      duration(one.checkpoint_age_s),
+      utc(one.watermark),
+    );
+  });
+  return table(["Partition", "Owner", "Epoch", "Offset", "Lag", "State", "Checkpoint age", "Watermark (UTC)"], rows);
+}
+
+/** @param {Rejected[]} rejections */
+function rejectionsTable(rejections) {
+  if (!rejections.length) return empty("None", "A record with no user, type or readable time would show here.");
+  const rows = rejections.map(({ at, partition, offset, explanation, excerpt }) =>
+    row(utc(at), partition, count(offset), explanation, h("code", {}, excerpt)),
+  );
+  return table(["When (UTC)", "Partition", "Offset", "Why", "Record"], rows, "records");
+}

@@ -1,0 +1,152 @@
+//! Listing, creating, replacing and deleting funnels.
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{
+    api::{
+        Api, Role,
+        access::{Caller, text},
+        error::{ApiError, Code},
+        extract::{Body, Path},
+    },
+    catalog::{EditError, Expect, Origin, Saved},
+    model::{Definition, Funnel, FunnelKey, Invalid},
+};
+
+#[derive(Serialize, ToSchema)]
+pub struct SavedFunnel {
+    definition: Definition,
+    /// A hash of all that changes the funnel's numbers.
+    version: String,
+    /// What `If-Match` must hold to replace or delete it.
+    etag: String,
+    origin: Origin,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FunnelList {
+    /// By id.
+    funnels: Vec<SavedFunnel>,
+}
+
+impl From<&Saved> for SavedFunnel {
+    fn from(saved: &Saved) -> Self {
+        let Funnel { definition, version, .. } = &*saved.funnel;
+        Self { definition: definition.clone(), version: version.to_string(), etag: saved.etag(), origin: saved.origin }
+    }
+}
+
+impl IntoResponse for SavedFunnel {
+    fn into_response(self) -> Response {
+        ([(header::ETAG, self.etag.clone())], Json(self)).into_response()
+    }
+}
+
+/// List a tenant's funnels.
+#[utoipa::path(get, path = "/v1/tenants/{tenant}/funnels", operation_id = "list_funnels",
+    params(("tenant" = String, Path, example = "default")),
+    responses((status = OK, description = "All of them.", body = FunnelList)))]
+pub async fn list(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(tenant): Path<String>,
+) -> Result<Json<FunnelList>, ApiError> {
+    caller.may(Role::Read, &tenant)?;
+    Ok(Json(FunnelList { funnels: api.node.catalog().current().of(&tenant).map(Into::into).collect() }))
+}
+
+/// Create a funnel.
+#[utoipa::path(post, path = "/v1/tenants/{tenant}/funnels", operation_id = "create_funnel", request_body = Definition,
+    params(("tenant" = String, Path, example = "default")),
+    responses((status = CREATED, description = "It is live on every pod within seconds.", body = SavedFunnel)))]
+pub async fn create(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(tenant): Path<String>,
+    Body(definition): Body<Definition>,
+) -> Result<impl IntoResponse, ApiError> {
+    caller.may(Role::Write, &tenant)?;
+    let key = FunnelKey { tenant, funnel: definition.funnel_id.clone() };
+    let saved = api.node.catalog().save(place(definition, &key)?, Expect::Absent).await?;
+    let location = format!("/v1/tenants/{}/funnels/{}", key.tenant, key.funnel);
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)], SavedFunnel::from(&saved)))
+}
+
+/// Read a funnel.
+#[utoipa::path(get, path = "/v1/tenants/{tenant}/funnels/{funnel}", operation_id = "read_funnel",
+    params(("tenant" = String, Path, example = "default"), ("funnel" = String, Path)),
+    responses((status = OK, description = "The funnel, with its ETag.", body = SavedFunnel)))]
+pub async fn read(State(api): State<Api>, caller: Caller, Path(key): Path<FunnelKey>) -> Result<SavedFunnel, ApiError> {
+    caller.may(Role::Read, &key.tenant)?;
+    let catalog = api.node.catalog();
+    if catalog.current().get(&key).is_none() {
+        // It may have been created through another pod a moment ago.
+        catalog.refresh().await?;
+    }
+    Ok(catalog.current().saved(&key).ok_or(EditError::NotFound(key))?.into())
+}
+
+/// Replace a funnel.
+#[utoipa::path(put, path = "/v1/tenants/{tenant}/funnels/{funnel}", operation_id = "replace_funnel", request_body = Definition,
+    params(("tenant" = String, Path, example = "default"), ("funnel" = String, Path),
+        ("If-Match" = String, Header, description = "The ETag last read, or `*`.", example = "*")),
+    responses((status = OK, description = "The funnel, with its new ETag.", body = SavedFunnel)))]
+pub async fn replace(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(key): Path<FunnelKey>,
+    headers: HeaderMap,
+    Body(definition): Body<Definition>,
+) -> Result<SavedFunnel, ApiError> {
+    caller.may(Role::Write, &key.tenant)?;
+    let expect = Expect::Matching(if_match(&headers)?);
+    Ok((&api.node.catalog().save(place(definition, &key)?, expect).await?).into())
+}
+
+/// Delete a funnel and its live counts.
+#[utoipa::path(delete, path = "/v1/tenants/{tenant}/funnels/{funnel}", operation_id = "delete_funnel",
+    params(("tenant" = String, Path, example = "default"), ("funnel" = String, Path),
+        ("If-Match" = String, Header, description = "The ETag last read, or `*`.", example = "*")),
+    responses((status = NO_CONTENT, description = "It is gone.")))]
+pub async fn delete(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(key): Path<FunnelKey>,
+    headers: HeaderMap,
+) -> Result<StatusCode, ApiError> {
+    caller.may(Role::Write, &key.tenant)?;
+    api.node.catalog().delete(&key, if_match(&headers)?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn if_match(headers: &HeaderMap) -> Result<&str, ApiError> {
+    let advice = "Send the funnel's ETag in `If-Match`, so that nobody's edit is lost; or `*` to overrule.";
+    text(headers, header::IF_MATCH).ok_or_else(|| Code::EtagRequired.with(advice))
+}
+
+/// Checks a definition as the funnel that the path names. The body may leave out its ids, but not contradict them.
+fn place(mut definition: Definition, key: &FunnelKey) -> Result<Funnel, Invalid> {
+    if definition.funnel_id.is_empty() {
+        definition.funnel_id.clone_from(&key.funnel);
+    }
+    definition.tenant_id.get_or_insert_with(|| key.tenant.clone());
+    let funnel = Funnel::new(definition)?;
+    for (field, written, named) in
+        [("tenant_id", &funnel.key.tenant, &key.tenant), ("funnel_id", &funnel.key.funnel, &key.funnel)]
+    {
+        if written != named {
+            return Err(Invalid::new(field, format!("must be {named:?}, as in the path")));
+        }
+        if matches!(written.as_str(), "." | "..") {
+            return Err(Invalid::new(field, "cannot be `.` or `..`, which no URL can hold"));
+        }
+    }
+    Ok(funnel)
+}

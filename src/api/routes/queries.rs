@@ -1,0 +1,97 @@
+//! Questions about funnels, and the jobs that slow ones become.
+
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+
+use crate::{
+    api::{
+        Api, Role,
+        access::Caller,
+        error::{ApiError, Code},
+        extract::{Body, Path},
+    },
+    batch::{Job, Journeys, Paths, People, Reply, Request, Who},
+    model::{Invalid, Query},
+    rollup,
+};
+
+const DEFAULT_PAGE: usize = 1000;
+const MAX_PAGE: usize = 10_000;
+
+/// Count a funnel.
+#[utoipa::path(post, path = "/v1/funnels/query", request_body = Query, responses(
+    (status = OK, description = "The counts.", body = rollup::Response),
+    (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
+pub async fn query(State(api): State<Api>, caller: Caller, Body(mut query): Body<Query>) -> Result<Response, ApiError> {
+    allow(&caller, &mut query)?;
+    Ok(respond(api.node.ask(Request::Funnel(query)).await?))
+}
+
+/// List the users who reached, or dropped at, a step.
+#[utoipa::path(post, path = "/v1/funnels/users", request_body = Who, responses(
+    (status = OK, description = "A page: 1,000 users unless `limit` says otherwise, and at most 10,000.", body = People),
+    (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
+pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
+    allow(&caller, &mut who.query)?;
+    if *who.limit.get_or_insert(DEFAULT_PAGE) > MAX_PAGE {
+        return Err(Invalid::new("limit", format!("a page holds at most {MAX_PAGE}; users.csv gives all")).into());
+    }
+    Ok(respond(api.node.ask(Request::Who(who)).await?))
+}
+
+/// Find the commonest paths before, after or between steps.
+#[utoipa::path(post, path = "/v1/funnels/journeys", request_body = Journeys, responses(
+    (status = OK, description = "The paths.", body = Paths),
+    (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
+pub async fn journeys(
+    State(api): State<Api>,
+    caller: Caller,
+    Body(mut journeys): Body<Journeys>,
+) -> Result<Response, ApiError> {
+    allow(&caller, &mut journeys.query)?;
+    Ok(respond(api.node.ask(Request::Journeys(journeys)).await?))
+}
+
+/// Poll a batch job, through any pod.
+#[utoipa::path(get, path = "/v1/funnels/jobs/{job_id}", params(("job_id" = String, Path)),
+    responses((status = OK, description = "Its progress, and at last its result.", body = Job)))]
+pub async fn job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Json<Job>, ApiError> {
+    visible(&caller, api.node.batch().job(&id).await?)
+}
+
+/// Cancel a batch job.
+#[utoipa::path(delete, path = "/v1/funnels/jobs/{job_id}", params(("job_id" = String, Path)),
+    responses((status = OK, description = "The job as it now stands.", body = Job)))]
+pub async fn cancel_job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Json<Job>, ApiError> {
+    let Json(job) = visible(&caller, api.node.batch().job(&id).await?)?;
+    visible(&caller, api.node.batch().cancel(&job.job_id).await?)
+}
+
+/// A query that names no tenant is of its token's.
+fn allow(caller: &Caller, query: &mut Query) -> Result<(), ApiError> {
+    if query.tenant_id.is_none() && query.funnel.as_ref().is_none_or(|funnel| funnel.tenant_id.is_none()) {
+        query.tenant_id.clone_from(&caller.tenant);
+    }
+    caller.may(Role::Read, query.tenant())
+}
+
+fn respond(reply: Reply) -> Response {
+    match reply {
+        Reply::Done(answer) => Json(answer).into_response(),
+        Reply::Pending(job) => {
+            let location = format!("/v1/funnels/jobs/{}", job.job_id);
+            (StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(job)).into_response()
+        }
+    }
+}
+
+/// Another tenant's job reads as none: its id is a hash of its question, so even its existence would tell something.
+fn visible(caller: &Caller, job: Option<Job>) -> Result<Json<Job>, ApiError> {
+    let job = job.filter(|job| caller.may(Role::Read, &job.tenant_id).is_ok());
+    job.map(Json)
+        .ok_or_else(|| Code::NotFound.with("There is no such job. It may have expired: ask the question again."))
+}

@@ -1,0 +1,45 @@
+//! Which tenants a caller has, and what their events hold.
+
+use std::collections::BTreeSet;
+
+use axum::{Json, extract::State};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{
+    api::{Api, Role, access::Caller, error::ApiError, extract::Path},
+    catalog::Suggestions,
+};
+
+#[derive(Serialize, ToSchema)]
+pub struct Session {
+    role: Role,
+    /// The tenants that the caller may see: first those with funnels, then those with only events.
+    tenants: Vec<String>,
+    /// `false` where no tokens are configured.
+    authenticated: bool,
+}
+
+/// Say what the caller's token allows.
+#[utoipa::path(get, path = "/v1/session", responses((status = OK, description = "The caller.", body = Session)))]
+pub async fn session(State(api): State<Api>, caller: Caller) -> Json<Session> {
+    let every_tenant = || {
+        let defined: BTreeSet<_> = api.node.catalog().current().all().map(|funnel| funnel.key.tenant.clone()).collect();
+        let undefined = api.node.seen().tenants().into_iter().filter(|tenant| !defined.contains(tenant));
+        defined.iter().cloned().chain(undefined).collect()
+    };
+    let tenants = caller.tenant.map_or_else(every_tenant, |own| vec![own]);
+    Json(Session { role: caller.role, tenants, authenticated: api.access.has_tokens() })
+}
+
+/// List the event types, fields and common values seen in a tenant's events.
+#[utoipa::path(get, path = "/v1/tenants/{tenant}/suggestions", params(("tenant" = String, Path, example = "default")),
+    responses((status = OK, description = "What was seen.", body = Suggestions)))]
+pub async fn suggestions(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(tenant): Path<String>,
+) -> Result<Json<Suggestions>, ApiError> {
+    caller.may(Role::Read, &tenant)?;
+    Ok(Json(api.node.seen().suggestions(&tenant)))
+}
