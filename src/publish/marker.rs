@@ -97,7 +97,7 @@ impl Marker {
                 ANNOUNCE.run(redis, &keys, announcement).await?;
             match found.parse()? {
                 found if found == ours => return Ok(Standing { granted, watermark, repairs, funnels }),
-                found if self.store.replaces(found) => self.replacing = Some(found),
+                found if self.store.replaces().contains(&found) => self.replacing = Some(found),
                 found => bail!(Refusal(format!(
                     "{} has been taken over from a store of generation {found}; this process has {ours}. \
                      Restart it with the --store that the others use, or set another redis.prefix",

@@ -22,6 +22,8 @@ pub struct Outlook {
     pub news: bool,
     pub any_at_end: bool,
     pub all_at_end: bool,
+    /// The sum of their offsets.
+    pub offsets: i64,
 }
 
 #[derive(Debug)]
@@ -30,7 +32,9 @@ pub struct Pace {
     took: Duration,
     rest: Duration,
     any_at_end: Instant,
-    all_at_end: Instant,
+    /// When all partitions last stood still at their ends.
+    still: Instant,
+    offsets: i64,
     /// The last round did not wait for its turn, so the next one must.
     hurried: bool,
 }
@@ -38,16 +42,17 @@ pub struct Pace {
 impl Pace {
     pub fn new(now: Instant) -> Self {
         let (took, rest) = Default::default();
-        Self { last_round: now, took, rest, any_at_end: now, all_at_end: now, hurried: false }
+        Self { last_round: now, took, rest, any_at_end: now, still: now, offsets: 0, hurried: false }
     }
 
     pub fn is_due(&mut self, now: Instant, outlook: Outlook) -> bool {
-        let caught_up_now = outlook.all_at_end && now - self.all_at_end > 10 * TICK;
+        let is_still = std::mem::replace(&mut self.offsets, outlook.offsets) == outlook.offsets && outlook.all_at_end;
+        let caught_up_now = is_still && now - self.still > 10 * TICK;
         if outlook.any_at_end {
             self.any_at_end = now;
         }
-        if outlook.all_at_end {
-            self.all_at_end = now;
+        if is_still {
+            self.still = now;
         }
         let longest = if now - self.any_at_end >= BEHIND_AFTER { LONGEST_REST_BEHIND } else { LONGEST_REST };
         let rest = self.rest.min(longest.max(self.took)).max(if outlook.news { SHORTEST_REST } else { HEARTBEAT });
@@ -69,8 +74,8 @@ impl Pace {
 mod tests {
     use super::*;
 
-    const KEEPING_UP: Outlook = Outlook { news: true, any_at_end: true, all_at_end: true };
-    const BEHIND: Outlook = Outlook { news: true, any_at_end: false, all_at_end: false };
+    const KEEPING_UP: Outlook = Outlook { news: true, any_at_end: true, all_at_end: true, offsets: 0 };
+    const BEHIND: Outlook = Outlook { news: true, any_at_end: false, all_at_end: false, offsets: 0 };
 
     /// The milliseconds from a round of `cells` to the next, given each tick's outlook.
     fn wait(cells: usize, outlook: impl Fn(u128) -> Outlook) -> u128 {

@@ -160,12 +160,13 @@ impl Task {
     }
 
     fn outlook(&self) -> Outlook {
-        let mut outlook = Outlook { news: false, any_at_end: false, all_at_end: true };
+        let mut outlook = Outlook { news: false, any_at_end: false, all_at_end: true, offsets: 0 };
         for attached in self.partitions.lock().values() {
             let position = attached.source.position();
             outlook.news |= attached.shown != Some(position.next_offset);
             outlook.any_at_end |= position.at_end;
             outlook.all_at_end &= position.at_end;
+            outlook.offsets += position.next_offset;
         }
         outlook
     }

@@ -99,6 +99,11 @@ impl Identity {
         Ok(identities(objects).latest().await?.map(|(_, identity)| identity))
     }
 
+    pub async fn of(objects: &Objects, generation: Generation) -> Result<Option<Self>> {
+        let all = identities(objects).after::<Self>(0).await?;
+        Ok(all.into_iter().map(|(_, identity)| identity).find(|identity| identity.generation == generation))
+    }
+
     /// `start_over` acts only on a conflict, so that all pods may be given it, and a restart loses nothing.
     pub async fn establish(objects: &Objects, stream: &Stream, start_over: bool) -> Result<Self> {
         loop {

@@ -66,6 +66,13 @@ impl Store {
         Ok(Self { objects, identity: Arc::new(identity), start_over: false })
     }
 
+    /// The store as it was left in one of its earlier generations, to read.
+    pub async fn earlier(&self, generation: Generation) -> Result<Self> {
+        let identity = Identity::of(&self.objects, generation).await?;
+        let identity = identity.with_context(|| format!("{} never had generation {generation}", self.objects))?;
+        Ok(Self { identity: Arc::new(identity), ..self.clone() })
+    }
+
     /// A store that ends with the process.
     pub async fn in_memory(partitions: u32) -> Result<Self> {
         Self::open(Objects::in_memory(), &Stream { partitions, ..Stream::default() }, false).await
@@ -90,9 +97,9 @@ impl Store {
         self.identity.generation
     }
 
-    /// Whether this store had that generation before it was started over.
-    pub fn replaces(&self, generation: Generation) -> bool {
-        self.identity.replaces.contains(&generation)
+    /// The generations that this store had before it was started over, oldest first.
+    pub fn replaces(&self) -> &[Generation] {
+        &self.identity.replaces
     }
 
     /// What the processes that share this store prove themselves with.
@@ -103,7 +110,7 @@ impl Store {
     /// Checks a generation that was left in `place` (the consumer group, a Redis prefix): one that this store
     /// never had means that the store was lost, or that another store feeds the same place.
     pub fn check_marker(&self, found: Generation, place: &str) -> Result<(), Refusal> {
-        if found == self.generation() || self.replaces(found) || self.start_over {
+        if found == self.generation() || self.replaces().contains(&found) || self.start_over {
             return Ok(());
         }
         Err(Refusal(format!(

@@ -269,7 +269,8 @@ impl World {
     /// Once in a run, spoils the newest checkpoint of a partition that has others to fall back on.
     async fn damage(&mut self, partition: u32) {
         let kept = self.store.checkpoints(partition).await.unwrap();
-        let Some(newest) = kept.last().filter(|newest| newest.checkpoint == newest.number && kept.len() > 4) else {
+        let commits = kept.iter().filter(|manifest| manifest.checkpoint == manifest.number).count();
+        let Some(newest) = kept.last().filter(|newest| newest.checkpoint == newest.number && commits > 2) else {
             return;
         };
         if !std::mem::replace(&mut self.damaged, true) {
