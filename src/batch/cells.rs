@@ -57,7 +57,9 @@ pub enum Cells<'a> {
 
 impl<'a> Cells<'a> {
     pub fn of(batch: &'a RecordBatch, name: Option<&String>) -> Self {
-        let Some(column) = name.and_then(|name| batch.column_by_name(name)) else { return Self::Absent };
+        let Some((name, column)) = name.and_then(|name| Some((name, batch.column_by_name(name)?))) else {
+            return Self::Absent;
+        };
         match column.data_type() {
             DataType::Utf8View => Self::Texts(column.as_string_view()),
             DataType::Int32 => Self::Ints(column.as_primitive::<Int32Type>()),
@@ -65,18 +67,20 @@ impl<'a> Cells<'a> {
             DataType::Float64 => Self::Floats(column.as_primitive::<Float64Type>()),
             DataType::Boolean => Self::Booleans(column.as_boolean()),
             DataType::Timestamp(..) => Self::Timestamps(column),
-            _ => Coded::of(column).map_or(Self::Absent, Self::Coded),
+            _ => Coded::of(batch, name).map_or(Self::Absent, Self::Coded),
         }
     }
 
-    #[inline]
-    pub fn has_text(&self, row: usize) -> bool {
+    /// Whether each of the batch's `rows` has a text.
+    pub fn have_text(&self, rows: usize) -> Vec<bool> {
         match self {
             // A view begins with its text's length.
-            Self::Texts(texts) => texts.is_valid(row) && texts.views()[row] as u32 != 0,
-            Self::Ints(numbers) => numbers.is_valid(row),
-            Self::Longs(numbers) => numbers.is_valid(row),
-            _ => !self.text(row).is_empty(),
+            Self::Texts(texts) if texts.null_count() == 0 => {
+                texts.views().iter().map(|&view| view as u32 != 0).collect()
+            }
+            Self::Ints(numbers) => (0..rows).map(|row| numbers.is_valid(row)).collect(),
+            Self::Longs(numbers) => (0..rows).map(|row| numbers.is_valid(row)).collect(),
+            _ => (0..rows).map(|row| !self.text(row).is_empty()).collect(),
         }
     }
 

@@ -35,58 +35,11 @@ pub(super) enum Kind {
     Varied(u32),
 }
 
-impl Kind {
-    #[inline]
-    pub fn fixed(self) -> Option<Class> {
-        if let Self::Fixed(class) = self { Some(class) } else { None }
-    }
-}
-
-/// The kinds of a column of event types, worked out once for each type.
-pub(super) struct Kinds<'a> {
-    types: Coded<'a>,
-    by_code: Vec<Kind>,
-}
-
-impl<'a> Kinds<'a> {
-    pub fn new(types: Coded<'a>) -> Self {
-        Self { types, by_code: vec![Kind::Ignored; types.size()] }
-    }
-
-    /// The rows that are `of_tenant` and whose type the question may want. Neither pass branches on a row's data.
-    #[inline]
-    pub fn wanted_rows(
-        &mut self,
-        collector: &mut Collector<'_>,
-        of_tenant: impl Fn(usize) -> bool,
-    ) -> Result<Vec<usize>> {
-        let (types, size) = (self.types, self.types.size());
-        let mut occurs = vec![false; size + 1];
-        (0..types.rows()).for_each(|row| occurs[types.code(row).unwrap_or(size)] |= of_tenant(row));
-        let mut wanted = vec![false; size + 1];
-        for code in (0..size).filter(|&code| occurs[code] && !types.text_of(code).is_empty()) {
-            self.by_code[code] = collector.kind(types.text_of(code))?;
-            wanted[code] = !matches!(self.by_code[code], Kind::Ignored);
-        }
-        let (mut rows, mut count) = (vec![0; types.rows()], 0);
-        for row in 0..types.rows() {
-            rows[count] = row;
-            count += usize::from(wanted[types.code(row).unwrap_or(size)] & of_tenant(row));
-        }
-        rows.truncate(count);
-        Ok(rows)
-    }
-
-    /// The kind of a wanted row.
-    #[inline]
-    pub fn of(&self, row: usize) -> Kind {
-        self.types.code(row).map_or(Kind::Ignored, |code| self.by_code[code])
-    }
-}
-
 pub struct Collector<'a> {
     scan: &'a Scan,
     layout: Layout,
+    /// The sample, if rows outside it cannot move into it.
+    share: Option<f64>,
     rows: SliceWriter<'a>,
     links: LinkWriter<'a>,
     names: Option<SliceWriter<'a>>,
@@ -107,6 +60,7 @@ impl<'a> Collector<'a> {
         Self {
             scan,
             layout: scan.sieve.layout(),
+            share: scan.sieve.sample.filter(|_| scan.is_unlinked.load(Relaxed)),
             rows: scan.rows.writer(),
             links: LinkWriter::new(&scan.links),
             names: scan.names.as_ref().map(|names| names.writer()),
@@ -153,11 +107,28 @@ impl<'a> Collector<'a> {
     }
 
     #[inline]
-    pub(super) fn kind(&mut self, event_type: &str) -> Result<Kind, Invalid> {
+    fn kind(&mut self, event_type: &str) -> Result<Kind, Invalid> {
         match self.kinds.get(event_type) {
             Some(kind) => Ok(*kind),
             None => self.learn_kind(event_type),
         }
+    }
+
+    /// Those of a batch's `rows` whose type the question may want, and the kind of each of the `types`' codes.
+    pub(super) fn sift(&mut self, types: &Coded<'_>, rows: &[bool]) -> Result<(Vec<usize>, Vec<Kind>), Invalid> {
+        let (mut kinds, mut is_wanted) = (vec![Kind::Ignored; types.size()], vec![None; types.size()]);
+        let (mut wanted, mut count) = (vec![0; rows.len()], 0);
+        // Only a type's first row takes the branch, so the loop costs no mispredictions.
+        for (row, (code, &included)) in types.codes().zip(rows).enumerate() {
+            if is_wanted[code].is_none() && included {
+                kinds[code] = self.kind(types.text_of(code))?;
+                is_wanted[code] = Some(!matches!(kinds[code], Kind::Ignored));
+            }
+            wanted[count] = row;
+            count += usize::from(included & (is_wanted[code] == Some(true)));
+        }
+        wanted.truncate(count);
+        Ok((wanted, kinds))
     }
 
     #[cold]
@@ -203,6 +174,9 @@ impl<'a> Collector<'a> {
     #[inline]
     pub(super) fn add(&mut self, class: Class, user: &str, time: Millis, fingerprint: u64, flags: u32) -> Result<()> {
         let key = Key::new(self.scan.tenant(), user);
+        if self.share.is_some_and(|share| key.rank() >= share) {
+            return Ok(());
+        }
         if let Some(names) = &mut self.names {
             names.write_labelled(key, &[], user)?;
         }

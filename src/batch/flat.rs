@@ -10,7 +10,7 @@ use parquet::file::metadata::PageIndexPolicy;
 
 use super::Scan;
 use super::cells::{Cells, Moment, is_scalar, is_time};
-use super::collector::{Collector, Kinds};
+use super::collector::Collector;
 use super::engine::ROW_BITS;
 use super::timeline::Row;
 use crate::decode::{self, Mapping, lookup_paths};
@@ -190,19 +190,19 @@ const REJECTED: Millis = Millis::MAX;
 
 impl Reader<'_> {
     fn read(&mut self, batch: &RecordBatch, collector: &mut Collector<'_>, report: &mut Report) -> Result<()> {
-        let coded = |name: &String| batch.column_by_name(name).and_then(Coded::of).context("a column is missing");
+        let coded = |name: &String| Coded::of(batch, name).context("a column is missing");
         let (types, tenants) = (coded(&self.parts.event_type)?, self.parts.tenant.as_ref().map(coded).transpose()?);
         let (users, devices) =
             (Cells::of(batch, self.parts.user.as_ref()), Cells::of(batch, self.parts.anonymous.as_ref()));
-        self.admit(batch, types, [&users, &devices], report);
+        self.admit(batch, &types, [&users, &devices], report);
 
         let Self { parts, mapping, scan, values, sent, times, id_reader, rows_read, .. } = self;
         let first_place = id_reader.map(|reader| (reader << ROW_BITS) + *rows_read);
         let is_ours =
             |tenant: &str| scan.tenant() == if tenant.is_empty() { &mapping.shape.default_tenant } else { tenant };
-        let ours = tenants.map_or_else(|| vec![is_ours(""); times.len()], |tenants| tenants.test_rows(is_ours));
-        let is_taken = |row: usize| ours[row] & (times[row] != REJECTED);
-        for row in (0..times.len()).filter(|&row| parts.anonymous.is_some() && is_taken(row)) {
+        let mut ours = tenants.map_or_else(|| vec![is_ours(""); times.len()], |tenants| tenants.test_rows(is_ours));
+        ours.iter_mut().zip(&*times).for_each(|(is_ours, time)| *is_ours &= *time != REJECTED);
+        for row in parts.anonymous.iter().flat_map(|_| 0..times.len()).filter(|&row| ours[row]) {
             let (user, id) = (users.text(row), devices.text(row));
             if !user.is_empty() && !id.is_empty() && mapping.links(&user, &id) {
                 collector.link(Link { id: &id, in_any_field: false }, &user, times[row])?;
@@ -210,37 +210,37 @@ impl Reader<'_> {
         }
 
         let fields: Vec<_> = parts.fields.iter().map(|column| Cells::of(batch, column.as_ref())).collect();
-        let (mut kinds, wanted_times) = (Kinds::new(types), scan.times());
-        for row in kinds.wanted_rows(collector, is_taken)?.into_iter().filter(|&row| wanted_times.contains(&times[row]))
-        {
+        let ((wanted, kinds), wanted_times) = (collector.sift(&types, &ours)?, scan.times());
+        for row in wanted.into_iter().filter(|&row| wanted_times.contains(&times[row])) {
             values.clear();
             fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, &field.text(row)));
-            let Some(class) = collector.class(kinds.of(row), types.text(row), values)? else { continue };
-            let anonymous = !users.has_text(row);
+            let Some(class) = collector.class(kinds[types.code(row)], types.text(row), values)? else { continue };
+            let known = users.text(row);
+            let (anonymous, user) = if known.is_empty() { (true, devices.text(row)) } else { (false, known) };
             let flags = Row::flags(anonymous, sent[row].get() != Ok(Some(times[row])));
             let (fingerprint, flags) =
                 first_place.map_or((0, flags), |place| (place + row as u64, flags | Row::DEFERRED));
-            collector.add(
-                class,
-                &if anonymous { devices.text(row) } else { users.text(row) },
-                times[row],
-                fingerprint,
-                flags,
-            )?;
+            collector.add(class, &user, times[row], fingerprint, flags)?;
         }
         *rows_read += times.len() as u64;
         Ok(())
     }
 
     /// Fills `times`, and shows the scan the clock.
-    fn admit(&mut self, batch: &RecordBatch, types: Coded<'_>, [users, devices]: [&Cells<'_>; 2], report: &mut Report) {
+    fn admit(
+        &mut self,
+        batch: &RecordBatch,
+        types: &Coded<'_>,
+        [users, devices]: [&Cells<'_>; 2],
+        report: &mut Report,
+    ) {
         let Self { parts, mapping, sent, received, times, scan, .. } = self;
         let first_row = self.rows_before + self.rows_read + 1;
         Cells::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
         Cells::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
-        let has_type = types.test_rows(|name| !name.is_empty());
+        let (has_type, has_user) = (types.test_rows(|name| !name.is_empty()), users.have_text(batch.num_rows()));
         let place = |row: usize| {
-            (users.has_text(row) || devices.has_text(row)).then_some(()).ok_or(Rejection::NoUser)?;
+            (has_user[row] || !devices.text(row).is_empty()).then_some(()).ok_or(Rejection::NoUser)?;
             has_type[row].then_some(()).ok_or(Rejection::NoType)?;
             mapping.place(sent[row].get()?, received[row].get()?, scan.now)
         };

@@ -83,6 +83,8 @@ pub struct Scan {
     pub(super) links: Slices,
     /// Whether any link holds in whichever field its id arrives.
     pub(super) has_aliases: AtomicBool,
+    /// The source has promised that there are no links.
+    pub(super) is_unlinked: AtomicBool,
     /// The ids of users, if the answer lists them.
     pub(super) names: Option<Slices>,
     pub(super) legend: Mutex<Legend>,
@@ -103,6 +105,7 @@ impl Scan {
             rows: Slices::new(&spool),
             links: Slices::new(&spool),
             has_aliases: AtomicBool::new(false),
+            is_unlinked: AtomicBool::new(false),
             names: matches!(request, Request::Who(_)).then(|| Slices::new(&spool)),
             spool,
             legend: Mutex::default(),

@@ -54,6 +54,7 @@ pub struct Sieve {
     pub event_types: Option<Vec<String>>,
     /// The times that matter.
     pub times: Range<Millis>,
+    pub sample: Option<f64>,
     entry_filters: Conditions,
     segment_slots: Vec<usize>,
     /// Journeys go through events that no step names.
@@ -96,7 +97,7 @@ impl Sieve {
         let times = gate.times().fold(attempts, |all, more| all.start.min(more.start)..all.end.max(more.end));
         // The copy of an event that counts may be up to a day older.
         let times = times.start.saturating_sub(DAY)..times.end;
-        Ok(Self { plan, gate, event_types, times, entry_filters, segment_slots, keeps_all })
+        Ok(Self { plan, gate, event_types, times, sample: query.sample, entry_filters, segment_slots, keeps_all })
     }
 
     pub fn planned(&self) -> &Planned {

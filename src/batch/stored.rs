@@ -1,14 +1,14 @@
 //! Reads stored events into a scan: only the files, row groups and columns that the question needs.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
 
-use super::collector::{Collector, Kinds};
+use super::collector::{Collector, Kind};
 use super::timeline::Row;
 use super::{Scan, Source};
 use crate::decode::FieldReader;
@@ -28,6 +28,7 @@ impl Source for Snapshot {
         self.clock.into_iter().for_each(|clock| scan.show_clock(clock));
         scan.show_vocabulary(&self.imported_names);
         let mut files: Vec<_> = files_for(self, &scan.times()).collect();
+        scan.is_unlinked.store(!files.iter().any(|file| file.about.has_links), Relaxed);
         // The largest first, so that the threads finish together.
         files.sort_by_key(|file| std::cmp::Reverse(file.about.rows));
         let threads = scan.threads() * if self.shelf.is_remote() { REMOTE_READERS } else { 1 };
@@ -87,6 +88,7 @@ impl<'a> Reader<'a> {
         columns.extend(erasable.map(|_| column::OFFSET));
         if file.about.has_links {
             columns.extend(column::LINK);
+            let others = others.into_iter().filter(|&group| may_hold_links(&groups[group])).collect();
             opened.read(&columns, others, None, |batch| self.read_batch(batch, erasable, None))?;
         }
         columns.extend([column::EVENT_TYPE, column::ANONYMOUS, column::RESTAMPED, column::FINGERPRINT]);
@@ -107,35 +109,26 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let Self { snapshot, scan, collector, times, bodies, values } = self;
         let columns = Columns::of(batch)?;
-        let Some(tenant) = (0..columns.tenant.size()).find(|&code| columns.tenant.text_of(code) == scan.tenant())
-        else {
-            return Ok(());
-        };
-        let is_ours = |row: usize| {
-            let is_erased = |file: &StoredFile| {
+        let mut ours = columns.tenant.test_rows(|tenant| tenant == scan.tenant());
+        if let Some(file) = erasable {
+            for (row, is_ours) in ours.iter_mut().enumerate().filter(|(_, is_ours)| **is_ours) {
                 let (user, time) = (UserKey::new(scan.tenant(), columns.user.value(row)), columns.time[row]);
-                snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time)
-            };
-            columns.tenant.code(row) == Some(tenant) && !erasable.is_some_and(is_erased)
-        };
-        for (row, link) in columns.links().filter(|&(row, _)| is_ours(row) && columns.time[row] >= snapshot.horizon) {
+                *is_ours = !snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time);
+            }
+        }
+        for (row, link) in columns.links().filter(|&(row, _)| ours[row] && columns.time[row] >= snapshot.horizon) {
             collector.link(link, columns.user.value(row), columns.time[row])?;
         }
 
-        let Some(types) = columns.event_type else { return Ok(()) };
-        let field =
-            |name: &String| batch.column_by_name(name).and_then(Coded::of).context("a field's column is missing");
-        let fields = promoted.unwrap_or_default().iter().map(field).collect::<Result<Vec<_>>>()?;
-        let mut kinds = Kinds::new(types);
-        for row in kinds.wanted_rows(collector, |row| columns.tenant.code(row) == Some(tenant))? {
-            let time = columns.time[row];
-            if !times.contains(&time) || (erasable.is_some() && !is_ours(row)) {
-                continue;
-            }
-            let (kind, body) = (kinds.of(row), columns.body(row).as_bytes());
-            let class = match kind.fixed() {
-                Some(class) => Some(class),
-                None => {
+        let Some(types) = &columns.event_type else { return Ok(()) };
+        let fields: Option<Vec<_>> = promoted.unwrap_or_default().iter().map(|name| Coded::of(batch, name)).collect();
+        let fields = fields.context("a field's column is missing")?;
+        let (wanted, kinds) = collector.sift(types, &ours)?;
+        for row in wanted.into_iter().filter(|&row| times.contains(&columns.time[row])) {
+            let class = match kinds[types.code(row)] {
+                Kind::Fixed(class) => Some(class),
+                kind => {
+                    let body = columns.body(row).as_bytes();
                     values.clear();
                     fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, field.text(row)));
                     let values = promoted.is_none().then(|| bodies.read(body)).flatten().unwrap_or(values);
@@ -145,7 +138,7 @@ impl<'a> Reader<'a> {
             };
             if let Some(class) = class {
                 let flags = Row::flags(columns.is_anonymous(row), columns.is_restamped(row));
-                collector.add(class, columns.user.value(row), time, columns.fingerprint[row], flags)?;
+                collector.add(class, columns.user.value(row), columns.time[row], columns.fingerprint[row], flags)?;
             }
         }
         Ok(())
@@ -159,6 +152,10 @@ fn statistics<'a>(group: &'a RowGroupMetaData, name: &str) -> Option<&'a Statist
 fn may_hold_text(group: &RowGroupMetaData, name: &str, text: &str) -> bool {
     let bounds = statistics(group, name).and_then(|it| it.min_bytes_opt().zip(it.max_bytes_opt()));
     bounds.is_none_or(|(least, most)| (least..=most).contains(&text.as_bytes()))
+}
+
+fn may_hold_links(group: &RowGroupMetaData) -> bool {
+    statistics(group, column::LINKED_ID).and_then(Statistics::null_count_opt) != Some(group.num_rows() as u64)
 }
 
 fn may_hold_times(group: &RowGroupMetaData, times: &Range<Millis>) -> bool {

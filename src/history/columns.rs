@@ -112,7 +112,7 @@ impl<'a> Columns<'a> {
         fn numbers<'a, T: ArrowPrimitiveType>(batch: &'a RecordBatch, name: &str) -> &'a [T::Native] {
             batch.column_by_name(name).and_then(|column| column.as_primitive_opt::<T>()).map_or(&[], |it| it.values())
         }
-        let coded = |name| batch.column_by_name(name).and_then(Coded::of);
+        let coded = |name| Coded::of(batch, name);
         let texts = |name| batch.column_by_name(name).and_then(|column| column.as_string_view_opt());
         let flags = |name| batch.column_by_name(name).and_then(|column| column.as_boolean_opt());
         Ok(Self {
@@ -169,7 +169,7 @@ impl<'a> Columns<'a> {
             user: self.user.value(row),
             anonymous: self.is_anonymous(row),
             link: self.link(row),
-            event_type: self.event_type.map_or("", |types| types.text(row)),
+            event_type: self.event_type.as_ref().map_or("", |types| types.text(row)),
             time: self.time[row],
             restamped: self.is_restamped(row),
             fingerprint: self.fingerprint[row],

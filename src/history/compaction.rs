@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
+use hashbrown::HashSet;
 
 use super::about::{About, MIXED, StoredFile};
 use super::columns::{Columns, Shelf, StoredEvent, name};
@@ -76,7 +77,8 @@ impl Compactor {
         }
 
         let (mut added, mut mixed) = (Vec::new(), Vec::new());
-        for ((tenant, day), events) in days {
+        for ((tenant, day), mut events) in days {
+            self.keep_first_links(&mut events);
             if events.len() >= OWN_FILE_ROWS && check_id("tenant", tenant).is_ok() {
                 added.push(self.write(format!("tenant={tenant}/date={}", day.date()), &events)?);
             } else {
@@ -94,9 +96,24 @@ impl Compactor {
         })
     }
 
+    /// Most events repeat their user's link. Every question reads the links of all dates, and needs each once a day.
+    fn keep_first_links(&self, events: &mut [StoredEvent<'_>]) {
+        // An erasure that is not settled may take a user's first link and leave a later one.
+        let is_safe = |event: &StoredEvent<'_>| !self.erasures.names(UserKey::new(event.tenant, event.user));
+        let mut linked: Vec<_> = events.iter_mut().filter(|event| event.link.is_some() && is_safe(event)).collect();
+        linked.sort_unstable_by_key(|event| event.time);
+        let mut seen = HashSet::new();
+        for event in linked {
+            event.link.take_if(|link| !seen.insert((event.user, link.id, link.in_any_field)));
+        }
+    }
+
     fn write(&self, folder: String, events: &[StoredEvent<'_>]) -> Result<FileWriter> {
-        let mut kinds = BTreeMap::<(&str, &str), Vec<&StoredEvent<'_>>>::new();
-        events.iter().for_each(|event| kinds.entry((event.tenant, event.event_type)).or_default().push(event));
+        // Events with links come first, whatever their type, so that a reader of links can skip the rest.
+        let mut kinds = BTreeMap::<(&str, Option<&str>), Vec<&StoredEvent<'_>>>::new();
+        for event in events {
+            kinds.entry((event.tenant, event.link.is_none().then_some(event.event_type))).or_default().push(event);
+        }
         let sample = events.iter().step_by(events.len().div_ceil(SAMPLED_BODIES)).map(|event| event.body);
         let about = About::new(folder, self.erasures.settled());
         let mut file = FileWriter::create(&self.dir, about, Promotion::choose(sample))?;

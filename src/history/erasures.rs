@@ -92,6 +92,11 @@ impl Erasures {
         self.newest.get(tenant).copied().unwrap_or(0)
     }
 
+    /// Whether any erasure is of this user.
+    pub fn names(&self, user: UserKey) -> bool {
+        self.by_user.contains_key(&user)
+    }
+
     /// Whether the event at this offset of a partition is erased.
     #[inline]
     pub fn covers(&self, user: UserKey, partition: u32, offset: i64, time: Millis) -> bool {

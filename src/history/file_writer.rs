@@ -95,7 +95,7 @@ fn properties(sorted: bool) -> Result<WriterProperties> {
     }
     if sorted {
         builder = builder.set_column_compression(name::USER.into(), Compression::LZ4_RAW);
-        for column in [name::TENANT, name::EVENT_TYPE, name::TIME] {
+        for column in [name::TENANT, name::EVENT_TYPE, name::TIME, name::LINKED_ID] {
             builder = builder.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
     }

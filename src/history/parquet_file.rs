@@ -1,9 +1,9 @@
 //! Reads some columns of a Parquet file, wherever it is.
 
-use std::{fs::File, ops::Range, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
+use std::{borrow::Cow, fs::File, ops::Range, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail};
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, cast::AsArray, types::Int32Type};
+use arrow_array::{Array, RecordBatch, StringArray, cast::AsArray, types::Int32Type};
 use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
 use object_store::ObjectStore;
@@ -146,49 +146,52 @@ impl ParquetFile {
     }
 }
 
-/// A batch's column of texts, as codes into a dictionary.
-#[derive(Clone, Copy)]
+/// A batch's column of texts, as codes into a dictionary. A null has the last code, and an empty text.
 pub struct Coded<'a> {
-    codes: &'a [i32],
-    /// Has the column's nulls.
-    keys: &'a arrow_array::Int32Array,
+    codes: Cow<'a, [i32]>,
     texts: &'a StringArray,
 }
 
 impl<'a> Coded<'a> {
-    pub fn of(column: &'a ArrayRef) -> Option<Self> {
-        let column = column.as_dictionary_opt::<Int32Type>()?;
-        Some(Self { codes: column.keys().values(), keys: column.keys(), texts: column.values().as_string_opt()? })
-    }
-
-    pub fn rows(&self) -> usize {
-        self.codes.len()
+    pub fn of(batch: &'a RecordBatch, name: &str) -> Option<Self> {
+        let column = batch.column_by_name(name)?.as_dictionary_opt::<Int32Type>()?;
+        let (keys, texts) = (column.keys(), column.values().as_string_opt()?);
+        let codes = match keys.null_count() {
+            0 => Cow::Borrowed(&keys.values()[..]),
+            _ => keys.iter().map(|key| key.unwrap_or(texts.len() as i32)).collect(),
+        };
+        Some(Self { codes, texts })
     }
 
     /// The number of codes.
     pub fn size(&self) -> usize {
-        self.texts.len()
+        self.texts.len() + 1
+    }
+
+    /// Each row's.
+    #[inline]
+    pub fn codes(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.codes.iter().map(|&code| code as usize)
     }
 
     #[inline]
-    pub fn code(&self, row: usize) -> Option<usize> {
-        self.keys.is_valid(row).then(|| self.codes[row] as usize)
+    pub fn code(&self, row: usize) -> usize {
+        self.codes[row] as usize
     }
 
     #[inline]
     pub fn text_of(&self, code: usize) -> &'a str {
-        self.texts.value(code)
+        if code < self.texts.len() { self.texts.value(code) } else { "" }
     }
 
-    /// Whether each row's text passes, at one test for each code. A null is tested as empty.
-    pub fn test_rows(&self, test: impl Fn(&str) -> bool) -> Vec<bool> {
-        let passes: Vec<bool> = (0..self.size()).map(|code| self.text_of(code)).chain([""]).map(test).collect();
-        (0..self.rows()).map(|row| passes[self.code(row).unwrap_or(self.size())]).collect()
-    }
-
-    /// Empty for a null.
     #[inline]
     pub fn text(&self, row: usize) -> &'a str {
-        self.code(row).map_or("", |code| self.text_of(code))
+        self.text_of(self.code(row))
+    }
+
+    /// Whether each row's text passes, at one test for each code.
+    pub fn test_rows(&self, test: impl Fn(&str) -> bool) -> Vec<bool> {
+        let passes: Vec<bool> = (0..self.size()).map(|code| test(self.text_of(code))).collect();
+        self.codes().map(|code| passes[code]).collect()
     }
 }
