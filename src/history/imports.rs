@@ -35,20 +35,37 @@ pub struct Imported {
     /// The same for the same events, in any order.
     pub digest: u64,
     pub clock: Option<Millis>,
-    /// By tenant.
-    pub vocabularies: BTreeMap<String, Vocabulary>,
+    pub tenants: BTreeMap<String, ImportedTenant>,
     /// The same events had been imported before, so nothing was added.
     #[serde(skip)]
     pub repeated: bool,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ImportedTenant {
+    pub oldest: Millis,
+    pub newest: Millis,
+    pub vocabulary: Vocabulary,
+}
+
 impl Imported {
+    /// Notes that the tenant has events of these times, and gives its vocabulary.
+    fn note(&mut self, tenant: &str, oldest: Millis, newest: Millis) -> &mut Vocabulary {
+        if !self.tenants.contains_key(tenant) {
+            self.tenants
+                .insert(tenant.to_owned(), ImportedTenant { oldest, newest, vocabulary: Vocabulary::default() });
+        }
+        let known = self.tenants.get_mut(tenant).expect("just added");
+        (known.oldest, known.newest) = (known.oldest.min(oldest), known.newest.max(newest));
+        &mut known.vocabulary
+    }
+
     fn merge(&mut self, other: &Self) {
         self.events += other.events;
         self.digest = self.digest.wrapping_add(other.digest);
         self.clock = self.clock.max(other.clock);
-        for (tenant, vocabulary) in &other.vocabularies {
-            self.vocabularies.entry(tenant.clone()).or_default().merge(vocabulary);
+        for (tenant, ImportedTenant { oldest, newest, vocabulary }) in &other.tenants {
+            self.note(tenant, *oldest, *newest).merge(vocabulary);
         }
     }
 }
@@ -71,12 +88,20 @@ pub struct Imports {
     /// When each replaced file was.
     retired: HashMap<String, Millis>,
     digests: Vec<u64>,
-    pub(super) all: Imported,
+    /// The sum of all imports.
+    pub all: Imported,
 }
 
 impl Imports {
-    /// Catches up with the store.
-    pub async fn refresh(&mut self, objects: &Objects) -> Result<()> {
+    /// The list as the store has it now.
+    pub async fn caught_up(mut self: Arc<Self>, objects: &Objects) -> Result<Arc<Self>> {
+        if !objects.documents(FOLDER).numbers(self.number).await?.is_empty() {
+            Arc::make_mut(&mut self).refresh(objects).await?;
+        }
+        Ok(self)
+    }
+
+    async fn refresh(&mut self, objects: &Objects) -> Result<()> {
         for (number, change) in objects.documents(FOLDER).after::<Change>(self.number).await? {
             self.number = number;
             for name in change.removed {
@@ -119,7 +144,7 @@ impl Imports {
 
     /// Does for imported files what a [`super::Writer`] does for its partition's.
     pub async fn keep_up(
-        &mut self,
+        mut self,
         objects: &Objects,
         settings: &Settings,
         erasures: Arc<Erasures>,
@@ -235,11 +260,9 @@ impl ImportWriter<'_> {
         let seed = xxh3_64_with_seed(event.event_type.as_bytes(), event.user_key().0 ^ event.time as u64);
         imported.digest = imported.digest.wrapping_add(xxh3_64_with_seed(event.body, seed));
         imported.clock = imported.clock.max(Some(event.clock));
-        let vocabulary = match imported.vocabularies.get_mut(event.tenant) {
-            Some(vocabulary) => vocabulary,
-            None => imported.vocabularies.entry(event.tenant.to_owned()).or_default(),
-        };
-        if vocabulary.add_event_type(event.event_type) || imported.events.is_multiple_of(FIELD_SAMPLE) {
+        let is_sampled = imported.events.is_multiple_of(FIELD_SAMPLE);
+        let vocabulary = imported.note(event.tenant, event.time, event.time);
+        if vocabulary.add_event_type(event.event_type) || is_sampled {
             crate::decode::each_field(stored.body, &mut |path, _| _ = vocabulary.add_field(path));
         }
         recorder.append(&stored)

@@ -19,7 +19,7 @@ mod writer;
 pub use about::{About, StoredFile};
 pub use columns::{Columns, Shelf, name as column};
 pub use erasures::{Erasure, ErasureLog, Erasures};
-pub use imports::{Import, ImportWriter, Imported, Imports};
+pub use imports::{Import, ImportWriter, Imported, ImportedTenant, Imports};
 pub use parquet_file::{Blob, Coded, ParquetFile};
 pub use promotion::promoted_columns;
 use serde::{Deserialize, Serialize};

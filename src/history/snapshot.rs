@@ -51,7 +51,7 @@ impl Snapshot {
         let horizon = settings.horizon(clock);
         let since = files.iter().map(|file| file.about.oldest.max(horizon)).min();
         files.retain(|file| file.about.newest >= horizon && file.about.may_have_tenant(tenant));
-        let imported_names = imports.all.vocabularies.get(tenant).cloned().unwrap_or_default();
+        let imported_names = imports.all.tenants.get(tenant).map(|known| known.vocabulary.clone()).unwrap_or_default();
         let (shelf, tenant) = (shelf.clone(), tenant.to_owned());
         Ok(Self { shelf, tenant, files, clock, horizon, since, next_offsets, erasures, imported_names })
     }

@@ -22,6 +22,7 @@ pub fn start(service: &Service) {
         }
         Ok(())
     });
+    repeat(service, "following imports", (), |service, ()| async move { service.imports().await.map(drop) });
     repeat(service, "settling erasures", (), |service, ()| async move {
         service.settle_erasures(crate::now() / ROUND).await
     });
@@ -107,7 +108,7 @@ impl Service {
     async fn tidy(&self) -> Result<()> {
         let (setup, now) = (&self.0.setup, crate::now());
         self.0.board.remove(|_, written_at| now - written_at > KEEP_JOBS).await?;
-        let mut imports = self.imports().await?;
+        let imports = Arc::unwrap_or_clone(self.imports().await?);
         if imports.is_empty() {
             return Ok(());
         }

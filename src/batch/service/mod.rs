@@ -15,15 +15,16 @@ use board::Board;
 pub use erasure::ErasureStatus;
 pub use job::{Job, JobStatus};
 use job::{Jobs, Slot};
+use parking_lot::Mutex;
 use run::Task;
 pub use settings::Settings;
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Request, Source};
 use crate::history::{self, ErasureLog, Erasures, Imports, Shelf, Snapshot};
-use crate::model::{Funnel, Invalid, Query, Vocabulary};
+use crate::model::{Funnel, Invalid, Millis, Query, Vocabulary};
 use crate::rollup::Response;
 use crate::store::Store;
 
@@ -68,7 +69,7 @@ struct Shared {
     setup: Setup,
     shelf: Shelf,
     erasures: ErasureLog,
-    imports: Mutex<Imports>,
+    imports: Mutex<Arc<Imports>>,
     jobs: Jobs,
     board: Board,
     turns: Semaphore,
@@ -89,6 +90,7 @@ impl Service {
             turns: Semaphore::new(setup.settings.concurrency),
             setup,
         }));
+        service.imports().await?;
         chores::start(&service);
         Ok(service)
     }
@@ -96,6 +98,12 @@ impl Service {
     /// Whether there are events to answer from.
     pub fn has_events(&self) -> bool {
         self.0.setup.history.enabled || self.0.setup.source.is_some()
+    }
+
+    /// The times of the tenant's oldest and newest imported events, within a second of the import.
+    pub fn imported_span(&self, tenant: &str) -> Option<(Millis, Millis)> {
+        let span = self.0.imports.lock().all.tenants.get(tenant).map(|known| (known.oldest, known.newest));
+        span.filter(|_| self.0.setup.source.is_none())
     }
 
     /// The erasures, within a second of any process's request.
@@ -198,12 +206,13 @@ impl Service {
     async fn snapshot(&self, tenant: &str) -> anyhow::Result<Snapshot> {
         let Shared { setup, shelf, .. } = &*self.0;
         let erasures = self.0.erasures.refresh().await?;
-        Snapshot::take(&setup.store, shelf, &setup.history, &self.imports().await?, erasures, tenant).await
+        Snapshot::take(&setup.store, shelf, &setup.history, &*self.imports().await?, erasures, tenant).await
     }
 
-    async fn imports(&self) -> anyhow::Result<Imports> {
-        let mut imports = self.0.imports.lock().await;
-        imports.refresh(self.0.shelf.objects()).await?;
-        Ok(imports.clone())
+    async fn imports(&self) -> anyhow::Result<Arc<Imports>> {
+        let known = Arc::clone(&self.0.imports.lock());
+        let imports = known.caught_up(self.0.shelf.objects()).await?;
+        *self.0.imports.lock() = Arc::clone(&imports);
+        Ok(imports)
     }
 }
