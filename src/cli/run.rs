@@ -1,8 +1,81 @@
 //! `funneld run`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use anyhow::{Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not available")
+use super::config::{Config, ConfigArgs};
+use super::logging;
+use crate::api::Listeners;
+use crate::node::{Input, Node, Setup};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// If the store was lost or does not fit the topic or the mapping, count anew from what the log still holds.
+    #[arg(long, env = "FUNNELD_START_OVER")]
+    start_over: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    logging::start(args.config.log_format, "info");
+    let config = args.config.load()?;
+    let input = match (&config.kafka.brokers, config.live.files.as_slice()) {
+        (Some(_), []) => Input::Kafka(config.kafka.clone()),
+        (None, [_, ..]) => Input::Files(config.live.files.clone()),
+        _ => bail!("give one source of events: --brokers HOSTS --topic NAME, or --events PATH"),
+    };
+    serve(config, input, args.start_over, async |_| Ok(()))
+}
+
+/// Runs a process until SIGTERM or Ctrl-C. `prepare` is called once the node is up, before it counts.
+pub fn serve(
+    config: Config,
+    input: Input,
+    start_over: bool,
+    prepare: impl AsyncFnOnce(&Node) -> Result<()>,
+) -> Result<()> {
+    // Each partition keeps its table files open.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    );
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let stopping = stop_on_signal()?;
+        let listeners = Listeners::bind(&config.api).await?;
+        let Config { events, live, store, redis, api, history, batch, clickhouse, .. } = config;
+        let (listen, stop) = (api.listen, stopping.clone());
+        let setup =
+            Setup { input, live, events, store, redis, history, batch, clickhouse, listen, start_over, stopping: stop };
+        let Some((node, counting)) = stopping.run_until_cancelled(Node::start(setup)).await.transpose()? else {
+            return Ok(());
+        };
+        prepare(&node).await?;
+        // Peers are served until the last partition has been released.
+        let counted = CancellationToken::new();
+        tokio::select! {
+            outcome = counting => outcome,
+            outcome = listeners.serve(node, counted) => outcome,
+        }
+    });
+    // Whatever still runs holds nothing that a checkpoint needs.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    let stopping = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stopping) = (signal(kind)?, stopping.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            tracing::info!("stopping");
+            stopping.cancel();
+        });
+    }
+    Ok(stopping)
 }

@@ -45,7 +45,10 @@ impl Context {
             Err(why) => return Ok(Live::Unavailable(why)),
         };
 
-        let reach = Reach { oldest: survey.standings().filter_map(|standing| standing.oldest).min(), imported: None };
+        let reach = Reach {
+            oldest: survey.standings().filter_map(|standing| standing.oldest).min(),
+            imported: self.batch.imported_span(&funnel.key.tenant),
+        };
         let mut doubts = doubts::of(funnel, &selection, &caveats, &reach);
         let has_whole_days = question.has_whole_days(funnel) && !caveats.cuts_a_day;
         if query.count_by == CountBy::Users && !has_whole_days {
