@@ -1,0 +1,51 @@
+//! Outcome events, and their corrections.
+
+use funneld::live::Verdict::{self, Converted, Dropped, Retracted};
+use serde_json::json;
+
+use crate::engines::{Live, event, steps};
+
+fn cart_funnel() -> Live {
+    Live::new(&[steps(&["cart", "buy"], "1h", json!({"outcomes": true, "exclusions": [{"event_type": "empty"}]}))])
+}
+
+/// Reads one event, and lets windows pass by the partition's clock.
+fn then(live: &mut Live, user: &str, event_type: &str, second: i64) -> Vec<(Verdict, bool)> {
+    live.read(&[event(user, event_type, second)]);
+    live.partition.pass(live.partition.progress.clock.unwrap()).unwrap();
+    let outcomes = live.partition.take_outcomes();
+    assert!(outcomes.iter().all(|outcome| outcome.user_id == "ana" && outcome.entered_at == "2024-04-06T00:00:00Z"));
+    outcomes.iter().map(|outcome| (outcome.outcome, outcome.correction)).collect()
+}
+
+#[test]
+fn a_conversion_is_sent_once_and_never_dropped() {
+    let live = &mut cart_funnel();
+    assert_eq!(then(live, "ana", "cart", 0), []);
+    live.checkpoint();
+    assert_eq!(then(live, "ana", "buy", 60), [(Converted, false)]);
+    assert_eq!(then(live, "ana", "buy", 70), []);
+    assert_eq!(then(live, "bob", "tick", 9000), []);
+}
+
+#[test]
+fn a_window_passes_after_a_restart_and_a_late_purchase_corrects_it() {
+    let live = &mut cart_funnel();
+    then(live, "ana", "cart", 0);
+    let checkpoint = live.checkpoint();
+    live.restore(&checkpoint);
+    assert_eq!(then(live, "bob", "tick", 3600), []);
+    assert_eq!(then(live, "bob", "tick", 3601), [(Dropped, false)]);
+    assert_eq!(then(live, "bob", "tick", 3602), []);
+    assert_eq!(then(live, "ana", "buy", 60), [(Converted, true)]);
+}
+
+#[test]
+fn a_late_breaker_retracts_a_conversion_under_the_same_id() {
+    let live = &mut cart_funnel();
+    live.read(&[event("ana", "cart", 0), event("ana", "buy", 60)]);
+    live.read(&[event("ana", "empty", 30)]);
+    let [sent, correction] = &live.partition.take_outcomes()[..] else { panic!("two outcomes were expected") };
+    assert_eq!((sent.outcome, correction.outcome, &sent.outcome_id), (Converted, Retracted, &correction.outcome_id));
+    assert_eq!(then(live, "bob", "tick", 9000), [(Dropped, false)]);
+}
