@@ -14,6 +14,7 @@ mod reader;
 mod recognise;
 mod report;
 mod scan;
+mod spreadsheet;
 mod stream;
 
 use std::{io::Read, path::Path};
@@ -27,6 +28,7 @@ pub use reader::Reader;
 pub use recognise::recognise;
 pub use report::{Report, excerpt};
 pub use scan::{Files, Reading, Sink};
+pub use spreadsheet::{write_people, write_rows};
 
 /// Reads a text file that is UTF-8 or has a byte-order mark.
 pub fn read_text(path: impl AsRef<Path>) -> anyhow::Result<String> {

@@ -18,7 +18,7 @@ use crate::model::Event;
 
 enum Body {
     Text(Cutter),
-    Parquet(Rows, Option<NamedTempFile>),
+    Parquet(Rows, Option<Arc<NamedTempFile>>),
 }
 
 pub struct Reader {
@@ -92,7 +92,12 @@ impl Reader {
     /// Where a Parquet file is on this machine, for as long as the reader lives.
     pub fn parquet_path(&self) -> Option<&Path> {
         let Body::Parquet(_, copy) = &self.body else { return None };
-        copy.as_ref().map(NamedTempFile::path).or(self.place.path())
+        copy.as_deref().map(NamedTempFile::path).or(self.place.path())
+    }
+
+    /// Keeps that path valid for longer, if it is a copy's.
+    pub fn local_copy(&self) -> Option<Arc<NamedTempFile>> {
+        if let Body::Parquet(_, copy) = &self.body { copy.clone() } else { None }
     }
 
     /// Shows the first records, which are still to be read.

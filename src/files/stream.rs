@@ -26,7 +26,7 @@ pub enum Content {
     /// UTF-8, unless the file is in another encoding and does not say so.
     Text(Stream),
     /// With the local copy, if one had to be made.
-    Parquet(File, Option<NamedTempFile>),
+    Parquet(File, Option<Arc<NamedTempFile>>),
 }
 
 /// Opens a file; of a text, the first `skip` bytes are left out.
@@ -47,7 +47,7 @@ pub fn open(place: &Place, skip: u64, consumed: &Consumed) -> Result<Content> {
         (b"PAR1", None) => {
             let mut copy = NamedTempFile::new()?;
             io::copy(&mut bytes, &mut copy)?;
-            Ok(Content::Parquet(copy.reopen()?, Some(copy)))
+            Ok(Content::Parquet(copy.reopen()?, Some(copy.into())))
         }
         (b"PK\x03\x04", _) => bail!("this is a zip archive or a workbook: unpack it, or save the sheet as CSV"),
         (b"\xd0\xcf\x11\xe0", _) => bail!("this is a workbook: save the sheet as CSV"),

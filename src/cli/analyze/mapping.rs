@@ -1,0 +1,66 @@
+//! The flags that say where events keep their parts.
+
+use crate::decode::{Preset, Settings, TimeFormat};
+use crate::model::OneOrMany;
+
+/// Each overrides its key of `[events]`.
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Reading events (F is a dotted path, or a column's name or number from 1)")]
+pub struct MappingArgs {
+    /// The vendor whose shape the events have. In files it is usually recognised.
+    #[arg(long, value_enum, ignore_case = true)]
+    preset: Option<Preset>,
+    /// The user's id.
+    #[arg(long, value_name = "F")]
+    user_field: Option<String>,
+    /// The event's type.
+    #[arg(long, value_name = "F")]
+    event_field: Option<String>,
+    /// When the event happened.
+    #[arg(long, value_name = "F")]
+    time_field: Option<String>,
+    /// The id of a visitor before login.
+    #[arg(long, value_name = "F")]
+    anonymous_field: Option<String>,
+    /// The id that the copies of an event share.
+    #[arg(long, value_name = "F")]
+    id_field: Option<String>,
+    /// When your servers got the event.
+    #[arg(long, value_name = "F")]
+    received_field: Option<String>,
+    /// The tenant; "" for none.
+    #[arg(long, value_name = "F")]
+    tenant_field: Option<String>,
+    /// The key under which a record holds its event, or a list of events.
+    #[arg(long, value_name = "KEY")]
+    events_field: Option<String>,
+    /// For ambiguous times: dmy, mdy, s, ms, us, ns, excel, or a pattern such as "%d/%m/%Y %H:%M".
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<TimeFormat>,
+    /// The IANA zone of times that name none, and of the days of --steps [default: UTC].
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+}
+
+impl MappingArgs {
+    pub fn apply(&self, settings: &mut Settings) {
+        let fields = [
+            (&self.user_field, &mut settings.user_field),
+            (&self.event_field, &mut settings.event_field),
+            (&self.time_field, &mut settings.time_field),
+            (&self.anonymous_field, &mut settings.anonymous_field),
+            (&self.id_field, &mut settings.id_field),
+            (&self.received_field, &mut settings.received_field),
+            (&self.tenant_field, &mut settings.tenant_field),
+            (&self.events_field, &mut settings.events_field),
+        ];
+        for (flag, setting) in fields.into_iter().filter(|(flag, _)| flag.is_some()) {
+            *setting = Some(OneOrMany::Many(flag.iter().filter(|name| !name.is_empty()).cloned().collect()));
+        }
+        settings.preset = self.preset.or(settings.preset);
+        settings.timezone = self.timezone.clone().or(settings.timezone.take());
+        if let Some(format) = &self.time_format {
+            settings.time_format = format.clone();
+        }
+    }
+}

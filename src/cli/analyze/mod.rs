@@ -1,0 +1,108 @@
+//! `funneld analyze`.
+
+mod csv;
+mod listing;
+mod mapping;
+mod progress;
+mod question;
+mod source;
+mod table;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use listing::Listing;
+pub use mapping::MappingArgs;
+pub use progress::with_bar;
+use question::QuestionArgs;
+use source::FileSource;
+
+use super::config::ConfigArgs;
+use crate::batch::{self, Answer, Limits};
+use crate::files::{Files, write_people};
+use crate::model::Funnel;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "With no funnel, it lists the event types and fields that the files hold.")]
+pub struct Args {
+    /// Files, folders, globs, `-` for standard input, or s3://, gs:// and az:// URLs.
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+    /// A TOML file of settings, for its [events].
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// How much to hold in memory before spilling to the temporary folder [default: 1GiB].
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    #[command(flatten)]
+    question: QuestionArgs,
+    #[command(flatten)]
+    mapping: MappingArgs,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = ConfigArgs { config: args.config, ..ConfigArgs::default() }.load()?;
+    let mut settings = config.events;
+    args.mapping.apply(&mut settings);
+    let mut limits = Limits::default();
+    limits.memory = args.memory.map_or(limits.memory, |size| size.as_u64() as usize);
+    limits.threads = args.threads.map_or(limits.threads, usize::from);
+
+    let Some(mut question) = args.question.read(&settings)? else {
+        let listing = Listing::of(Files::open(&args.paths, &settings)?, limits.threads)?;
+        return print(&listing.warnings, |out| match args.format {
+            Format::Table => table::listing(&listing, out),
+            Format::Json => json(&listing, out),
+            Format::Csv => csv::listing(&listing, out),
+        });
+    };
+    let files = Files::open(&args.paths, &settings)?;
+    let tenant_guessed = question.choose_tenant(&files)?;
+    let (funnel, request) = question.finish()?;
+    let source = FileSource::new(files, &funnel, request.query(), tenant_guessed);
+    let ask = || batch::answer(&funnel, &request, &source, &limits, crate::now());
+    let mut answer = with_bar(|| limits.progress.share_done(), ask)?;
+    answer.warnings_mut().splice(..0, source.warnings());
+    show(&funnel, request.query().segment_fields(), answer, args.format)
+}
+
+fn show(funnel: &Funnel, segment_by: &[String], mut answer: Answer, format: Format) -> Result<()> {
+    print(&answer.warnings_mut().clone(), |out| match (format, &answer) {
+        (Format::Json, _) => json(&answer, out),
+        (Format::Table, Answer::Funnel(response)) => table::funnel(funnel, segment_by, response, out),
+        (Format::Table, Answer::Who(people)) => table::people(people, out),
+        (Format::Table, Answer::Journeys(paths)) => table::paths(paths, out),
+        (Format::Csv, Answer::Funnel(response)) => csv::funnel(segment_by, response, out),
+        (Format::Csv, Answer::Who(people)) => write_people(people, out),
+        (Format::Csv, Answer::Journeys(paths)) => csv::paths(paths, out),
+    })
+}
+
+fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// Warnings come last, where they are still on the screen. A reader that has seen enough, like `head`, is no error.
+fn print(warnings: &[String], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let written = write(&mut out).and_then(|()| out.flush());
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
+}
