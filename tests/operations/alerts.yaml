@@ -46,8 +46,8 @@ tests:
   - name: a short replay, then lasting lag
     interval: 1m
     input_series:
-      - series: funneld_lag_seconds{job="funneld", partition="0"}
-        values: 300x4 0x4 120x20
+      - series: funneld_behind{job="funneld", partition="0"}
+        values: 1x4 0x4 1x20
     alert_rule_test:
       - {alertname: FunneldLagging, eval_time: 12m}
       - alertname: FunneldLagging
@@ -55,8 +55,23 @@ tests:
         exp_alerts:
           - exp_labels: {job: funneld, severity: warning}
             exp_annotations:
-              summary: "Counts are 2m 0s behind Kafka."
+              summary: "Partitions over a minute behind Kafka: 1."
               runbook_url: docs/runbook.md#funneldlagging
+
+  - name: a disk is full for a moment, then for good
+    interval: 1m
+    input_series:
+      - series: funneld_paused{job="funneld", partition="0"}
+        values: 0 1 0 0 1x10
+    alert_rule_test:
+      - {alertname: FunneldPaused, eval_time: 4m}
+      - alertname: FunneldPaused
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: funneld, severity: critical}
+            exp_annotations:
+              summary: "Partitions held up by the disk or the schema registry: 1."
+              runbook_url: docs/runbook.md#funneldpaused
 
   - name: two processes report one partition, then its state triples
     interval: 5m
@@ -90,21 +105,25 @@ tests:
               summary: "A partition has had no checkpoint for 20m 0s."
               runbook_url: docs/runbook.md#funneldcheckpointstale
 
-  - name: the log's start nears partition 0's checkpoint, while partition 1 works through a backlog
+  - name: the log's start nears partition 0's checkpoint, while 1 works through a backlog and 2 is up to date
     interval: 1m
     input_series:
-      - series: funneld_checkpoint_headroom_records{job="funneld", partition="0"}
-        values: 1000-10x100
-      - series: funneld_uncheckpointed_records{job="funneld", partition="0"}
-        values: 0+10x100
-      - series: funneld_checkpoint_headroom_records{job="funneld", partition="1"}
-        values: 0+1x100
-      - series: funneld_uncheckpointed_records{job="funneld", partition="1"}
-        values: 1000-1x100
+      - series: funneld_checkpoint_log_margin_records{job="funneld", partition="0"}
+        values: 5000-10x200
+      - series: funneld_behind{job="funneld", partition="0"}
+        values: 1x200
+      - series: funneld_checkpoint_log_margin_records{job="funneld", partition="1"}
+        values: 0+1x200
+      - series: funneld_checkpoint_log_margin_records{job="funneld", partition="2"}
+        values: 2000-10x200
+      - series: funneld_behind{job="funneld", partition="2"}
+        values: 0x200
+      - series: funneld_behind{job="funneld", partition="1"}
+        values: 1x200
     alert_rule_test:
-      - {alertname: FunneldCheckpointNearLogStart, eval_time: 70m}
+      - {alertname: FunneldCheckpointNearLogStart, eval_time: 130m}
       - alertname: FunneldCheckpointNearLogStart
-        eval_time: 95m
+        eval_time: 160m
         exp_alerts:
           - exp_labels: {job: funneld, partition: "0", severity: critical}
             exp_annotations:
@@ -132,7 +151,7 @@ tests:
   - name: a producer begins to split users
     interval: 1m
     input_series:
-      - series: funneld_users_split{job="funneld"}
+      - series: funneld_splits_users{job="funneld"}
         values: 0x9 1x10
     alert_rule_test:
       - {alertname: FunneldUsersSplit, eval_time: 9m}

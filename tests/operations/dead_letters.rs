@@ -33,8 +33,8 @@ fn rejected_records_arrive_whole_with_reason_partition_and_offset() {
     let letters = dead_letters.read();
     assert_eq!(letters.len(), rejected.len());
     for (index, (letter, (reason, record))) in letters.iter().zip(rejected).enumerate() {
-        let origin = ["reason", "topic", "partition", "offset"].map(|name| letter.headers[name].as_str());
-        assert_eq!(origin, [reason, &topic.name, "1", &(2 * index + 1).to_string()]);
+        let origin = ["reason", "partition", "offset", "size"].map(|name| letter.headers[name].as_str());
+        assert_eq!(origin, [reason, "1", &(2 * index + 1).to_string(), &record.len().to_string()]);
         // A record that is too large for funneld is too large for a default topic too, and is cut short.
         assert!(letter.value == record || reason == "too_large" && record.starts_with(&letter.value), "{reason}");
     }

@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use crate::shop;
@@ -25,7 +23,11 @@ impl Pipeline {
     }
 
     fn send(&mut self, user: &str, event_type: &str, time: &str) {
-        self.events.produce(&[shop::event(user, event_type, time)]);
+        self.send_to(0, shop::event(user, event_type, time));
+    }
+
+    fn send_to(&mut self, partition: i32, event: Value) {
+        self.events.send_record(self.events.record().partition(partition).payload(event.to_string().as_bytes()));
         self.records += 1;
         self.funneld.wait_until_read(self.records);
     }
@@ -84,10 +86,8 @@ fn a_pending_window_outlives_a_restart() {
 #[test]
 fn a_window_passes_on_a_partition_that_has_fallen_silent() {
     let mut pipeline = Pipeline::start(2, "200ms");
-    // These two keys land on different partitions.
-    pipeline.send("bob", "cart", "10:00");
-    pipeline.send("eve", "view", "12:00");
-    assert_eq!(BTreeSet::from_iter(pipeline.events.read().iter().map(|record| record.partition)).len(), 2);
+    pipeline.send_to(0, shop::event("bob", "cart", "10:00"));
+    pipeline.send_to(1, shop::event("eve", "view", "12:00"));
     pipeline.expect(&["checkout bob dropped"]);
 }
 

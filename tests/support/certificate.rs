@@ -17,7 +17,7 @@ impl Certificate {
     pub fn new() -> Self {
         let scratch = Scratch::new();
         let issue = |options: &str| {
-            let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+            let request = "req -x509 -newkey rsa:2048 -nodes -days 2";
             let words = request.split(' ').chain(options.split_whitespace());
             output(Command::new("openssl").args(words).current_dir(scratch.path("")));
         };

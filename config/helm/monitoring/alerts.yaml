@@ -21,12 +21,20 @@ groups:
           runbook_url: docs/runbook.md#funneldpartitionsunowned
 
       - alert: FunneldLagging
-        expr: max by (job) (funneld_lag_seconds{job="funneld"}) > 60
+        expr: sum by (job) (funneld_behind{job="funneld"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Counts are {{ $value | humanizeDuration }} behind Kafka.
+          summary: "Partitions over a minute behind Kafka: {{ $value }}."
           runbook_url: docs/runbook.md#funneldlagging
+
+      - alert: FunneldPaused
+        expr: sum by (job) (funneld_paused{job="funneld"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Partitions held up by the disk or the schema registry: {{ $value }}."
+          runbook_url: docs/runbook.md#funneldpaused
 
       - alert: FunneldStateGrowing
         expr: |
@@ -46,11 +54,11 @@ groups:
           summary: A partition has had no checkpoint for {{ $value | humanizeDuration }}.
           runbook_url: docs/runbook.md#funneldcheckpointstale
 
-      # The checkpoint is in the oldest quarter of what Kafka still holds, and the log's start is gaining on it.
+      # The partition is held up, and at this rate the log's start passes its checkpoint within six hours.
       - alert: FunneldCheckpointNearLogStart
         expr: |
-          3 * funneld_checkpoint_headroom_records{job="funneld"} < funneld_uncheckpointed_records{job="funneld"}
-          and delta(funneld_checkpoint_headroom_records{job="funneld"}[6h]) < 0
+          predict_linear(funneld_checkpoint_log_margin_records{job="funneld"}[2h], 6 * 3600) < 0
+          and (funneld_behind{job="funneld"} == 1 or funneld_checkpoint_age_seconds{job="funneld"} > 600)
         for: 15m
         labels: {severity: critical}
         annotations:
@@ -68,7 +76,7 @@ groups:
           runbook_url: docs/runbook.md#funneldrejectingevents
 
       - alert: FunneldUsersSplit
-        expr: max by (job) (funneld_users_split{job="funneld"}) > 0
+        expr: max by (job) (funneld_splits_users{job="funneld"}) > 0
         labels: {severity: critical}
         annotations:
           summary: Users' events arrive on more than one partition, so live counts are wrong.
