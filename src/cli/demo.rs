@@ -14,7 +14,7 @@ use crate::{
 
 /// Short, so that user lists and previews follow the live traffic closely.
 const CHECKPOINT_INTERVAL: Duration = Duration(5000);
-const QUEUED_RECORDS: usize = 100_000;
+const QUEUED_RECORDS: usize = 20_000;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -17,7 +17,8 @@ import { count, counted, percent } from "../lib/format.js";
  * @property {number} filled how far down the ribbons that arrive have got
  */
 
-const MOST_STOPS = 5;
+const MOST_STOPS = 6;
+const LEAST_SHARE = 0.005;
 const [WIDTH, BAR, GAP, LEAST_ROW, THICKNESS, LABEL] = [1100, 10, 10, 34, 210, 190];
 
 /** @type {(name: string, kind: Stop["kind"]) => Stop} */
@@ -37,7 +38,8 @@ function columnsOf(paths, { origin, end, length, backwards }) {
     const size = (/** @type {string} */ name) =>
       (groups.get(name) ?? []).reduce((sum, walker) => sum + walker.users, 0);
     const names = [...groups.keys()].filter((name) => name !== undefined).sort((a, b) => size(b) - size(a));
-    const named = new Map(names.slice(0, MOST_STOPS).map((name) => [name, stop(name, "event")]));
+    const common = names.filter((name) => size(name) >= start.users * LEAST_SHARE);
+    const named = new Map(common.slice(0, MOST_STOPS).map((name) => [name, stop(name, "event")]));
     const [other, ended] = [stop("other events", "other"), stop(end, "end")];
     for (const walker of walkers) {
       const event = walker.events[depth];

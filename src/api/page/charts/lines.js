@@ -1,4 +1,4 @@
-// A line chart that follows its width, with a cursor for pointer and arrow keys.
+// A line chart that follows its size, with a cursor for pointer and arrow keys.
 
 import { fill, h, svg } from "../lib/dom.js";
 
@@ -28,12 +28,9 @@ const MARGIN = { top: 10, right: 10, bottom: 24, left: 42 };
 /** @param {number} at */
 export const seriesColor = (at) => `var(--series-${at % 6})`;
 
-/**
- * @param {string} label
- * @param {number} height
- */
-export function lineChart(label, height) {
-  const canvas = svg("svg", { height, "aria-hidden": "true" });
+/** @param {string} label */
+export function lineChart(label) {
+  const canvas = svg("svg", { "aria-hidden": "true" });
   const cursor = svg("g");
   const tip = h("div", { class: "tip", role: "status" });
   const plot = h(
@@ -47,7 +44,7 @@ export function lineChart(label, height) {
   let lines;
   /** @type {number | null} */
   let pointed = null;
-  let width = 0;
+  let [width, height] = [0, 0];
 
   function draw() {
     if (!lines || !width) return;
@@ -112,7 +109,7 @@ export function lineChart(label, height) {
     point(to);
   });
   new ResizeObserver(() => {
-    width = plot.clientWidth;
+    [width, height] = [plot.clientWidth, plot.clientHeight];
     draw();
   }).observe(plot);
 

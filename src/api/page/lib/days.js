@@ -24,7 +24,9 @@ export function daysFrom(first, last, stride) {
 
 /** @type {(day: string, options?: Intl.DateTimeFormatOptions) => string} */
 export const shortDay = (day, options) =>
-  new Date(day).toLocaleDateString("en-GB", { timeZone: "UTC", day: "numeric", month: "short", ...options });
+  new Date(day)
+    .toLocaleDateString("en-GB", { timeZone: "UTC", day: "numeric", month: "short", ...options })
+    .replaceAll(" ", "\u00a0");
 
 /** @param {string} day */
 export const longDay = (day) => shortDay(day, { weekday: "short", year: "numeric" });

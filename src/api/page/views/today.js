@@ -83,7 +83,7 @@ function funnelCard(tenant, funnel, unit, signal) {
   const [zone, asked] = [zoneOf(funnel), { tenant_id: tenant, funnel_id: funnel.funnel_id }];
   const [numbers, trend] = [loader(signal), loader(signal)];
   const [headline, comparison, footer] = [h("b"), h("small"), h("footer")];
-  const chart = lineChart(`Entries into ${funnelName(funnel)} by hour`, 132);
+  const chart = lineChart(`Entries into ${funnelName(funnel)} by hour`);
   const figure = h("div", { class: "hourly" }, h("h3", {}, "Entries by hour"), chart.element);
   const title = h(
     "h2",
@@ -121,7 +121,11 @@ function funnelCard(tenant, funnel, unit, signal) {
       fill(footer, freshness(answer));
       const old =
         day !== wallDay &&
-        h("p", { class: "notice" }, `No events today. This is ${longDay(day)}, the last day that has any.`);
+        h(
+          "p",
+          { class: "notice" },
+          `Nothing has been counted today. This is ${longDay(day)}, the newest day with events.`,
+        );
       return h("div", {}, old, warnings(answer.warnings), funnelBars(funnel, answer));
     };
   }

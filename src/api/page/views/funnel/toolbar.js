@@ -101,7 +101,7 @@ export function toolbar(funnel, seen, latest, first) {
   const dates = h("div", { class: "dates" }, from, "–", to);
   return {
     show,
-    element: h("div", { class: "toolbar" }, h("div", { class: "controls" }, presets, dates, choices), conditions, hint),
+    element: h("div", { class: "toolbar" }, h("div", { class: "controls" }, presets, dates, choices, conditions), hint),
   };
 }
 

@@ -29,7 +29,7 @@ export const legName = ({ steps }, into) =>
 
 /** @param {Definition} funnel */
 export function trendCard(funnel) {
-  const chart = lineChart("Conversion by time of entry", 280);
+  const chart = lineChart("Conversion by time of entry");
   const { element, heading, controls } = card("trend", "", chart.element);
   const legs = funnel.steps.map(
     (_, into) => /** @type {Option} */ (into ? [String(into), legName(funnel, into)] : ["", "Whole funnel"]),
