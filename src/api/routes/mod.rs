@@ -18,6 +18,7 @@ pub fn documented() -> OpenApiRouter<Api> {
     OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(queries::query))
         .routes(routes!(queries::users))
+        .routes(routes!(queries::users_csv))
         .routes(routes!(queries::journeys))
         .routes(routes!(queries::job, queries::cancel_job))
         .routes(routes!(funnels::list, funnels::create))

@@ -14,7 +14,7 @@ use crate::{
         error::{ApiError, Code},
         extract::{Body, Path},
     },
-    batch::{Job, Journeys, Paths, People, Reply, Request, Who},
+    batch::{Answer, Job, Journeys, Paths, People, Reply, Request, Who},
     model::{Invalid, Query},
     rollup,
 };
@@ -41,6 +41,22 @@ pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<W
         return Err(Invalid::new("limit", format!("a page holds at most {MAX_PAGE}; users.csv gives all")).into());
     }
     Ok(respond(api.node.ask(Request::Who(who)).await?))
+}
+
+/// List those users as CSV.
+#[utoipa::path(post, path = "/v1/funnels/users.csv", request_body = Who, responses(
+    (status = OK, description = "All of them, unless `limit` says otherwise.", body = String, content_type = "text/csv"),
+    (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
+pub async fn users_csv(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
+    allow(&caller, &mut who.query)?;
+    match api.node.ask(Request::Who(who)).await? {
+        Reply::Done(Answer::Who(people)) => {
+            let mut csv = Vec::new();
+            crate::files::write_people(&people, &mut csv).map_err(anyhow::Error::from)?;
+            Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv).into_response())
+        }
+        pending => Ok(respond(pending)),
+    }
 }
 
 /// Find the commonest paths before, after or between steps.

@@ -44,7 +44,12 @@ function passage(before, step, unit) {
     "p",
     { class: "passage" },
     h("span", {}, h("b", {}, percent(step.conversion_rate)), " went on"),
-    h("span", {}, `${count(lost)} ${unit === "users" && waiting ? "have not" : "dropped"}`),
-    waiting > 0 && h("span", { class: "pending" }, `${counted(waiting, "entries")} in progress`),
+    lost > 0 && h("span", {}, `${count(lost)} ${unit === "users" && waiting ? "have not" : "dropped"}`),
+    waiting > 0 &&
+      h(
+        "span",
+        { class: "pending", title: "Attempts at the step before that still have time. A user can have several." },
+        `${counted(waiting, "entries")} in progress`,
+      ),
   );
 }

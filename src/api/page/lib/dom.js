@@ -70,3 +70,15 @@ export function download(name, content) {
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
+
+/**
+ * Gives a `fill` that redraws only when the data changed, so that an open menu or selected text is left alone.
+ * @type {(element: Element) => (data: unknown, draw: () => Child) => void}
+ */
+export function steady(element) {
+  let shown = "";
+  return (data, draw) => {
+    if (shown !== JSON.stringify(data)) fill(element, draw());
+    shown = JSON.stringify(data);
+  };
+}

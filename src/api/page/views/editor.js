@@ -97,7 +97,7 @@ export async function editor({ session, tenant, params, signal }) {
       "A change to anything but the name starts the live counts afresh. Earlier days then come from stored events.",
     );
   const form = h("form", { class: "stack", onsubmit }, fields, outcome, actions, recount);
-  const title = saved ? funnelName(draft) : "New funnel";
+  const title = saved ? `${locked ? "Definition of" : "Edit"} ${funnelName(draft)}` : "New funnel";
   refresh();
   const header = h("header", { class: "page" }, h("h1", {}, title));
   return {

@@ -1,7 +1,7 @@
 // The pipeline: where each partition stands, and the records that were rejected.
 
 import { get, repeat } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { h, steady } from "../lib/dom.js";
 import { ago, bytes, count, duration } from "../lib/format.js";
 import { card, empty, loader, row, stat, table, warnings } from "../widgets/panel.js";
 
@@ -21,7 +21,7 @@ export async function operations({ signal }) {
       /** @type {Status} */
       const status = await get("status", task.signal);
       return () => {
-        showPartitions(status.partitions, partitionsTable);
+        showPartitions(status.partitions, () => partitionsTable(status.partitions));
         return h("div", { class: "stack" }, warnings(status.warnings), totals(status));
       };
     });
@@ -29,7 +29,7 @@ export async function operations({ signal }) {
       /** @type {{rejections: Rejected[]}} */
       const list = await get("rejections", task.signal);
       return () => {
-        showRecords(list.rejections, rejectionsTable);
+        showRecords(list.rejections, () => rejectionList(list.rejections));
         return records;
       };
     });
@@ -48,18 +48,6 @@ export async function operations({ signal }) {
       summary.element,
       cards.map(({ element }) => element),
     ),
-  };
-}
-
-/**
- * Redraws only when the data changed, so that text can be selected and copied.
- * @type {(element: HTMLElement) => <T>(data: T, draw: (data: T) => HTMLElement) => void}
- */
-function steady(element) {
-  let shown = "";
-  return (data, draw) => {
-    if (shown !== JSON.stringify(data)) fill(element, draw(data));
-    shown = JSON.stringify(data);
   };
 }
 
@@ -101,10 +89,11 @@ function partitionsTable(partitions) {
 }
 
 /** @param {Rejected[]} rejections */
-function rejectionsTable(rejections) {
+function rejectionList(rejections) {
   if (!rejections.length) return empty("None", "A record with no user, type or readable time would show here.");
-  const rows = rejections.map(({ at, partition, offset, explanation, excerpt }) =>
-    row(utc(at), partition, count(offset), explanation, h("code", {}, excerpt)),
-  );
-  return table(["When (UTC)", "Partition", "Offset", "Why", "Record"], rows, "records");
+  const items = rejections.map(({ at, partition, offset, explanation, excerpt }) => {
+    const place = `partition ${partition} · offset ${offset} · ${utc(at)} UTC`;
+    return h("li", {}, h("b", {}, explanation), h("small", {}, place), h("code", {}, excerpt));
+  });
+  return h("ul", { class: "records" }, items);
 }

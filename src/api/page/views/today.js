@@ -82,7 +82,11 @@ export async function today({ session, tenant, signal }) {
 function funnelCard(tenant, funnel, unit, signal) {
   const [zone, asked] = [zoneOf(funnel), { tenant_id: tenant, funnel_id: funnel.funnel_id }];
   const [numbers, trend] = [loader(signal), loader(signal)];
-  const [headline, comparison, footer] = [h("b"), h("small"), h("footer")];
+  const [headline, comparison, footer] = [
+    h("b", { title: "Conversion from the first step to the last" }),
+    h("small"),
+    h("footer"),
+  ];
   const chart = lineChart(`Entries into ${funnelName(funnel)} by hour`);
   const figure = h("div", { class: "hourly" }, h("h3", {}, "Entries by hour"), chart.element);
   const title = h(
@@ -144,7 +148,8 @@ function funnelCard(tenant, funnel, unit, signal) {
     return () => {
       fill(
         comparison,
-        `${names[1]} ${percent(overall(yesterday, unit))} · a week ago ${percent(overall(lastWeek, unit))}`,
+        h("span", {}, `${names[1]} ${percent(overall(yesterday, unit))}`),
+        h("span", {}, `A week ago ${percent(overall(lastWeek, unit))}`),
       );
       chart.show({
         ticks: HOURS,

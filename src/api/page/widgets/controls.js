@@ -65,16 +65,7 @@ export const unitOf = (param) => (param === "entries" ? "entries" : "users");
 
 /** @type {(unit: Unit, choose: (value: string) => void) => HTMLElement} */
 export const unitToggle = (unit, choose) =>
-  toggle(
-    "unit",
-    "Count",
-    [
-      ["users", "Users"],
-      ["entries", "Entries"],
-    ],
-    unit,
-    choose,
-  );
+  toggle("unit", "Count", Object.entries({ users: "Users", entries: "Entries" }), unit, choose);
 
 /** @param {Unit} unit */
 export const unitHint = (unit) =>

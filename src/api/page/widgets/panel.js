@@ -1,11 +1,13 @@
 // A part of the page that loads by itself, and says in plain words how that is going.
 
-import { fill, h } from "../lib/dom.js";
+import { fill, h, steady } from "../lib/dom.js";
 import { ago } from "../lib/format.js";
 
 /** @import { Task } from "../lib/api.js" */
 /** @import { Child } from "../lib/dom.js" */
 /** @import { Answer, Job } from "../lib/types.js" */
+
+/** @typedef {{element: HTMLElement, heading: HTMLElement, setControls: ReturnType<typeof steady>}} Card */
 
 /** Newer than this, the newest event counts as "just now". */
 const FRESH_MS = 60_000;
@@ -83,7 +85,7 @@ export function loader(signal) {
   const status = h("div", { role: "status" });
   const body = h("div", { class: "loaded" });
   const element = h("div", { class: "loader" }, status, body);
-  let current = { key: "", stop: new AbortController() };
+  let current = { key: "", stop: new AbortController(), askAgain: false };
 
   /**
    * Shows what `work` gives. What was there stays until then, dimmed if it answered another question.
@@ -94,7 +96,7 @@ export function loader(signal) {
     const key = JSON.stringify(question);
     const isNew = key !== current.key;
     current.stop.abort();
-    current = { key, stop: new AbortController() };
+    current = { key, stop: new AbortController(), askAgain: false };
     const task = {
       signal: AbortSignal.any([signal, current.stop.signal]),
       onJob: (/** @type {Job} */ job) => fill(status, progress(job)),
@@ -113,26 +115,32 @@ export function loader(signal) {
       fill(status, failure(error));
       if (isNew) fill(body);
       element.classList.add("stale");
+      askAgain();
     }
     element.ariaBusy = null;
+  }
+
+  /** Makes the next `load` fetch anew, after an answer that may soon be different. */
+  function askAgain() {
+    current.askAgain = true;
   }
 
   const hasFailed = () => element.classList.contains("stale");
 
   /** The same, unless this question is already answered. @type {typeof reload} */
   const load = async (question, work) => {
-    if (JSON.stringify(question) !== current.key || hasFailed()) await reload(question, work);
+    if (JSON.stringify(question) !== current.key || current.askAgain) await reload(question, work);
   };
-  return { element, load, reload, hasFailed };
+  return { element, load, reload, askAgain, hasFailed };
 }
 
-/** A card with a title and room for controls. @type {(id: string, title: string, content: Child) => {element: HTMLElement, heading: HTMLElement, controls: HTMLElement}} */
+/** A card with a title and room for controls. @type {(id: string, title: string, content: Child) => Card} */
 export function card(id, title, content) {
   const heading = h("h2", { id: `${id}-title` }, title);
   const controls = h("div", { class: "controls" });
   return {
     heading,
-    controls,
+    setControls: steady(controls),
     element: h(
       "section",
       { id, class: "card", "aria-labelledby": heading.id },

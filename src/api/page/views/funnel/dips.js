@@ -2,7 +2,7 @@
 
 import { ask } from "../../lib/api.js";
 import { shortDay } from "../../lib/days.js";
-import { fill, h } from "../../lib/dom.js";
+import { h } from "../../lib/dom.js";
 import { fieldName, list, percent, ratio } from "../../lib/format.js";
 import { deepestDip, isSignificant } from "../../lib/stats.js";
 import { change } from "../../lib/url.js";
@@ -26,7 +26,7 @@ const LEAST_LOSS = 0.1;
 /** @type {(funnel: Definition, seen: Suggestions, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
 export function dipsCard(funnel, seen, signal) {
   const content = loader(signal);
-  const { element, controls } = card("dips", "Unusual days", content.element);
+  const { element, setControls } = card("dips", "Unusual days", content.element);
   const live = (funnel.segments ?? []).map((fields) => list(fields).join(","));
   const hasFewValues = (/** @type {string} */ field) =>
     valuesOf(seen, field).length > 1 && valuesOf(seen, field).length <= FEW_VALUES;
@@ -39,7 +39,10 @@ export function dipsCard(funnel, seen, signal) {
     const ways = [...new Set([...live, ...(params.deep ? others : []), params.by ?? ""])].filter(Boolean);
     const setDeep = (/** @type {boolean} */ on) => change({ deep: on ? "1" : "" });
     const about = `Also looks by ${others.map(fieldName).join(", ")}, in stored events`;
-    fill(controls, others.length > 0 && checkbox("deep", "Look by more fields", Boolean(params.deep), setDeep, about));
+    setControls(
+      [params.deep],
+      () => others.length > 0 && checkbox("deep", "Look by more fields", Boolean(params.deep), setDeep, about),
+    );
     // Users, because one person's many entries are no independent evidence.
     const daily = { ...query, count_by: /** @type {const} */ ("users"), cohort_by: "entry_date" };
     void content.load([daily, ways], async (task) => {

@@ -37,14 +37,8 @@ export async function funnelView({ session, tenant, params: first, signal }) {
     dipsCard(funnel, seen, signal),
   ];
   const [people, journeys] = [peopleCard(funnel, signal), journeysCard(funnel, signal)];
-  const [notes, stats, bars, times, segments, age] = [
-    h("div"),
-    h("div", { class: "stats" }),
-    h("div"),
-    h("div"),
-    h("div"),
-    h("span"),
-  ];
+  const [notes, bars, times, segments] = [h("div"), h("div"), h("div"), h("div")];
+  const [stats, age] = [h("div", { class: "stats" }), h("span")];
   const segmentsCard = card("segments", "Segments", segments);
   const columns = h(
     "div",
@@ -77,10 +71,10 @@ export async function funnelView({ session, tenant, params: first, signal }) {
     fill(stats, summary(answer));
     fill(bars, funnelBars(funnel, answer));
     fill(times, timesTable(answer));
-    trend.show(answer, params);
     segmentsCard.element.hidden = !params.by;
     fill(segmentsCard.heading, `By ${fieldName(params.by ?? "")}`);
     fill(segments, params.by && segmentsTable(answer, params.by));
+    showDetails();
     return results;
   }
 
@@ -97,17 +91,21 @@ export async function funnelView({ session, tenant, params: first, signal }) {
   /** @param {Params} next */
   function update(next) {
     params = next;
-    const query = queryOf(tenant, funnel, day, params);
     tools.show(params);
-    if (shown && !behind.hidden) trend.show(shown.answer, params);
     void fetchCounts("load");
-    dips.show(query, params);
-    people.show(query, params);
-    journeys.show(query, params);
+    if (!counts.element.ariaBusy) showDetails();
   }
 
+  /** These wait for the counts: where nobody entered, no stored events need be read. */
+  function showDetails() {
+    if (!shown || behind.hidden) return;
+    trend.show(shown.answer, params);
+    for (const part of [dips, people, journeys]) part.show(queryOf(tenant, funnel, day, params), params);
+  }
+
+  update(first);
   void repeat(REFRESH_MS, signal, async () => {
-    if (shown && !counts.element.ariaBusy) await fetchCounts("reload");
+    if (!counts.element.ariaBusy) await fetchCounts("reload");
   });
 
   const save = () =>

@@ -2,7 +2,7 @@
 
 import { flowDiagram } from "../../charts/flow.js";
 import { askFor } from "../../lib/api.js";
-import { fill, h } from "../../lib/dom.js";
+import { h } from "../../lib/dom.js";
 import { counted, eventName } from "../../lib/format.js";
 import { change } from "../../lib/url.js";
 import { select } from "../../widgets/controls.js";
@@ -18,7 +18,7 @@ const MOST_PATHS = 1000;
 /** @type {(funnel: Definition, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
 export function journeysCard(funnel, signal) {
   const content = loader(signal);
-  const { element, controls } = card("journeys", "Journeys", content.element);
+  const { element, setControls } = card("journeys", "Journeys", content.element);
   const names = funnel.steps.map((step) => eventName(step.event_type));
   const options = /** @type {Option[]} */ ([
     ...names.slice(0, -1).map((name, step) => [`dropped-${step}`, `After dropping at ${name}`]),
@@ -38,13 +38,13 @@ export function journeysCard(funnel, signal) {
       length: LENGTH,
       limit: MOST_PATHS,
     };
-    fill(
-      controls,
+    setControls(path, () =>
       select("path", options, path, (chosen) => change({ path: chosen }), { "aria-label": "Which journeys" }),
     );
     void content.load(question, async (task) => {
       /** @type {Paths} */
       const { total, paths, warnings: texts } = await (await askFor("journeys", question, task)).json();
+      if (!total) content.askAgain();
       const end =
         kind === "between" ? (names[question.step + 1] ?? "") : kind === "before" ? "nothing earlier" : "nothing more";
       const covered = paths.reduce((sum, { users }) => sum + users, 0);

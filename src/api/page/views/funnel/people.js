@@ -2,7 +2,7 @@
 
 import { askFor } from "../../lib/api.js";
 import { zoneOf } from "../../lib/days.js";
-import { download, fill, h } from "../../lib/dom.js";
+import { download, h } from "../../lib/dom.js";
 import { count, counted, eventName } from "../../lib/format.js";
 import { change } from "../../lib/url.js";
 import { button, select } from "../../widgets/controls.js";
@@ -17,7 +17,7 @@ const PAGE = 8;
 /** @type {(funnel: Definition, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
 export function peopleCard(funnel, signal) {
   const [content, file] = [loader(signal), loader(signal)];
-  const { element, controls } = card("people", "Users", [file.element, content.element]);
+  const { element, setControls } = card("people", "Users", [file.element, content.element]);
   const names = funnel.steps.map((step) => eventName(step.event_type));
   const options = /** @type {Option[]} */ ([
     ...names.slice(0, -1).map((name, step) => [`dropped-${step}`, `Who dropped after ${name}`]),
@@ -42,11 +42,10 @@ export function peopleCard(funnel, signal) {
         download(`${funnel.funnel_id}-${who}.csv`, await (await askFor("users.csv", question, task)).blob());
         return () => null;
       });
-    fill(
-      controls,
+    setControls(question, () => [
       select("who", options, who, (chosen) => change({ who: chosen }), { "aria-label": "Which users" }),
       button("people-csv", "Download list", save),
-    );
+    ]);
 
     /** @type {(how: "load" | "reload", cursors: string[]) => Promise<void>} */
     const page = (how, cursors) =>
@@ -58,6 +57,7 @@ export function peopleCard(funnel, signal) {
           next,
           warnings: texts,
         } = await (await askFor("users", { ...question, limit: PAGE, after: cursors.at(-1) }, task)).json();
+        if (!total) content.askAgain();
         const first = cursors.length * PAGE;
         const pager = h(
           "div",

@@ -14,15 +14,7 @@ import { fieldsOf, filterRows, isComplete } from "../../widgets/filters.js";
 const DEFAULT_RANGE = "14d";
 const TYPING_MS = 500;
 
-/** @type {Option[]} */
-const RANGES = [
-  ["1d", "1d"],
-  ["7d", "7d"],
-  ["14d", "14d"],
-  ["30d", "30d"],
-  ["90d", "90d"],
-  ["all", "All"],
-];
+const RANGES = Object.entries({ "1d": "1d", "7d": "7d", "14d": "14d", "30d": "30d", "90d": "90d", all: "All" });
 
 /**
  * The first and last day chosen; an empty one is no bound.

@@ -30,32 +30,18 @@ export const legName = ({ steps }, into) =>
 /** @param {Definition} funnel */
 export function trendCard(funnel) {
   const chart = lineChart("Conversion by time of entry");
-  const { element, heading, controls } = card("trend", "", chart.element);
+  const { element, heading, setControls } = card("trend", "", chart.element);
   const legs = funnel.steps.map(
     (_, into) => /** @type {Option} */ (into ? [String(into), legName(funnel, into)] : ["", "Whole funnel"]),
   );
-  let chosen = "";
 
   /** @type {(answer: Answer, params: Params) => void} */
   function show(answer, { leg = "", per = "day", by = "", mark = "" }) {
-    if (chosen !== `${leg} ${per}`) {
-      chosen = `${leg} ${per}`;
-      fill(heading, `Conversion by ${per === "week" ? "week" : "day"}`);
-      fill(
-        controls,
-        select("leg", legs, leg, (into) => change({ leg: into, mark: "" }), { "aria-label": "Which steps" }),
-        toggle(
-          "per",
-          "Period",
-          [
-            ["day", "Day"],
-            ["week", "Week"],
-          ],
-          per,
-          (period) => change({ per: period }),
-        ),
-      );
-    }
+    fill(heading, `Conversion by ${per === "week" ? "week" : "day"}`);
+    setControls([leg, per], () => [
+      select("leg", legs, leg, (into) => change({ leg: into, mark: "" }), { "aria-label": "Which steps" }),
+      toggle("per", "Period", Object.entries({ day: "Day", week: "Week" }), per, (period) => change({ per: period })),
+    ]);
     const dates = daysFrom(answer.cohorts[0]?.date ?? "", answer.cohorts.at(-1)?.date ?? "", per === "week" ? 7 : 1);
     const firstOpen = dates.indexOf(answer.cohorts.find((cohort) => !cohort.window_closed)?.date ?? "");
     const openFrom = firstOpen < 0 ? Infinity : firstOpen;

@@ -1,0 +1,63 @@
+//! The HTTP API, against the real binary.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod funnels;
+mod limits;
+mod questions;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use support::{Funneld, Launch, Reply, Scratch};
+
+/// In each of two tenants twelve users visit, and every third buys. All that is globex's has "globex" in it.
+fn events() -> Vec<Value> {
+    let mut events = Vec::new();
+    for (tenant, n) in ["acme", "globex"].into_iter().flat_map(|tenant| (0..12).map(move |n| (tenant, n))) {
+        for (minute, event_type) in ["visit", if n % 3 == 0 { "buy" } else { "leave" }].into_iter().enumerate() {
+            events.push(json!({
+                "tenant_id": tenant, "user_id": format!("{tenant}-{n:02}"), "event_type": event_type,
+                "timestamp": format!("2024-04-06T10:{minute:02}:{n:02}Z"),
+                "properties": {"plan": format!("{tenant} plan {}", n % 2), "email": format!("{n}@{tenant}.example")},
+            }));
+        }
+    }
+    events
+}
+
+fn funnel(tenant: &str, id: &str) -> Value {
+    json!({"tenant_id": tenant, "funnel_id": id, "conversion_window": "1h", "steps": [{"event_type": "visit"}, {"event_type": "buy"}]})
+}
+
+/// A pod that reads `events`, with the funnel `filed` in each tenant.
+fn launch(events: &[Value]) -> (Launch, Scratch) {
+    let scratch = Scratch::new();
+    let path = scratch.write("events.ndjson", events.iter().map(|event| format!("{event}\n")).collect::<String>());
+    let launch = Funneld::run().args(["--events", &path, "--checkpoint-interval", "1s"]);
+    (launch.funnels(&json!([funnel("acme", "filed"), funnel("globex", "filed")])), scratch)
+}
+
+/// The same, once it has read and stored them.
+fn start(events: &[Value]) -> (Funneld, Scratch) {
+    let (launch, scratch) = launch(events);
+    let pod = launch.start();
+    pod.wait_until_stored(events.len() as u64);
+    (pod, scratch)
+}
+
+fn edit(pod: &Funneld, method: Method, path: &str, etag: &str, body: &Value) -> Reply {
+    Reply::to(pod.request(method, path).header("If-Match", etag).json(body))
+}
+
+#[track_caller]
+fn assert_refused(reply: &Reply, status: u16, code: &str, words: &str) {
+    let error = &reply.json["error"];
+    assert_eq!((reply.status, error["code"].as_str()), (status, Some(code)), "{}", reply.text);
+    assert!(error["message"].as_str().unwrap().contains(words), "{}", reply.text);
+}
+
+fn counts(answer: &Value) -> Vec<i64> {
+    answer["steps"].as_array().unwrap().iter().map(|step| step["count"].as_i64().unwrap()).collect()
+}
