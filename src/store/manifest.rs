@@ -129,7 +129,10 @@ impl Manifests {
     }
 
     pub async fn latest(&self) -> Result<Option<Manifest>> {
-        Ok(self.documents.latest().await?.map(|(_, manifest)| manifest))
+        match self.documents.latest().await {
+            Err(error) if error.is::<Damaged>() => self.all().await?.pop().map(Some).ok_or(error),
+            outcome => Ok(outcome?.map(|(_, manifest)| manifest)),
+        }
     }
 
     pub async fn all(&self) -> Result<Vec<Manifest>> {

@@ -122,7 +122,7 @@ impl Store {
         )))
     }
 
-    /// The newest manifest of a partition; none before its first owner.
+    /// The newest manifest of a partition that can be read; none before its first owner.
     pub async fn latest(&self, partition: u32) -> Result<Option<Manifest>> {
         self.manifests(partition).latest().await
     }

@@ -110,7 +110,7 @@ impl Objects {
                 Ok(_) => {}
                 Err(Error::AlreadyExists { .. }) => return Ok(()),
                 Err(Error::NotImplemented { .. } | Error::NotSupported { .. }) => break,
-                Err(error) => return Err(error).with_context(|| format!("cannot write to the store {self}")),
+                Err(error) => return Err(flat(error)).with_context(|| format!("cannot write to the store {self}")),
             }
         }
         bail!(Refusal(format!(
@@ -123,7 +123,7 @@ impl Objects {
         match async { self.raw.get(path).await?.bytes().await }.await {
             Ok(bytes) => Ok(Some(bytes)),
             Err(Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {path} from the store {self}")),
+            Err(error) => Err(flat(error)).with_context(|| format!("cannot read {path} from the store {self}")),
         }
     }
 
@@ -135,7 +135,7 @@ impl Objects {
         // A failure may be our own write whose reply was lost, and a conflict may be one in which nothing landed.
         match self.read(path).await {
             Ok(Some(found)) => Ok(found == bytes),
-            _ => Err(error).with_context(|| format!("cannot write {path} to the store {self}")),
+            _ => Err(flat(error)).with_context(|| format!("cannot write {path} to the store {self}")),
         }
     }
 
@@ -145,14 +145,14 @@ impl Objects {
 
     pub(super) async fn list_after(&self, folder: &Path, after: &Path) -> Result<Vec<ObjectMeta>> {
         let listed = self.raw.list_with_offset(Some(folder), after).try_collect().await;
-        listed.with_context(|| format!("cannot list {folder} in the store {self}"))
+        listed.map_err(flat).with_context(|| format!("cannot list {folder} in the store {self}"))
     }
 
     pub(super) async fn delete(&self, paths: Vec<Path>) -> Result<()> {
         let mut outcomes = self.raw.delete_stream(stream::iter(paths).map(Ok).boxed());
         while let Some(outcome) = outcomes.next().await {
             if !matches!(outcome, Err(Error::NotFound { .. })) {
-                outcome.with_context(|| format!("cannot delete from the store {self}"))?;
+                outcome.map_err(flat).with_context(|| format!("cannot delete from the store {self}"))?;
             }
         }
         Ok(())
@@ -163,6 +163,13 @@ impl fmt::Display for Objects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
+}
+
+/// These errors quote their causes, all but the deepest, so printing the chain would say everything three times.
+fn flat(error: Error) -> anyhow::Error {
+    let error = anyhow::Error::new(error);
+    let (text, root) = (error.to_string(), error.root_cause().to_string());
+    if text.contains(&root) { anyhow!(text) } else { anyhow!("{text}: {root}") }
 }
 
 fn configure<B, K: FromStr>(builder: B, set: fn(B, K, String) -> B, options: &BTreeMap<String, String>) -> Result<B> {

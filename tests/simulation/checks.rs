@@ -69,7 +69,7 @@ fn files(manifest: &Manifest) -> impl Iterator<Item = &String> {
 pub async fn checkpoints_are_whole(store: &Store) {
     let names = names(store).await;
     for partition in 0..PARTITIONS {
-        let Ok(Some(manifest)) = store.latest(partition).await else { continue };
+        let Some(manifest) = store.latest(partition).await.unwrap() else { continue };
         let next_offset = manifest.progress.as_ref().map_or(0, |progress| progress.next_offset as u64);
         assert_eq!(stored_offsets(&manifest), Vec::from_iter(0..next_offset));
         assert_eq!(files(&manifest).find(|name| !names.contains(*name)), None, "a file that is needed is gone");

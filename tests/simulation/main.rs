@@ -32,7 +32,7 @@ fn run(seed: u64, redis: &support::Redis) -> Vec<String> {
 fn counts_converge_after_any_faults() {
     let redis = support::Redis::start();
     let fails = |&seed: &u64| panic::catch_unwind(panic::AssertUnwindSafe(|| run(seed, &redis))).is_err();
-    let failing: Vec<u64> = seeds().filter(fails).take(20).collect();
+    let failing: Vec<u64> = seeds().filter(fails).inspect(|seed| eprintln!("seed {seed} fails")).take(20).collect();
     assert!(failing.is_empty(), "seeds {failing:?} fail; run one alone to see its trace");
 }
 

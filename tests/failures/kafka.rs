@@ -1,0 +1,174 @@
+//! What can happen to the log.
+
+use futures::executor::block_on;
+use rdkafka::{
+    Offset, TopicPartitionList,
+    admin::{AdminOptions, NewPartitions},
+    producer::{BaseProducer, BaseRecord, Producer},
+};
+use serde_json::Value;
+
+use crate::rig::{Rig, assert_refused};
+use crate::support::{Kafka, PATIENCE, wait_for};
+use crate::traffic::{HOUR, START, Traffic, by_day, day, event};
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}
+
+#[test]
+fn a_broker_that_restarts_or_is_down_at_the_start_loses_nothing() {
+    let mut kafka = Kafka::start();
+    let mut rig = Rig::on(kafka.topic(2));
+    rig.produce(500);
+    let running = rig.pod().start();
+    rig.assert_live(&running);
+
+    kafka.process.stop();
+    let starting = rig.pod().start();
+    starting.process.wait_for_log("does not answer");
+    kafka.restart();
+    rig.produce(500);
+    rig.assert_live(&running);
+    rig.assert_exact(&starting);
+}
+
+#[test]
+fn aborted_transactions_are_not_counted_and_lag_reaches_zero() {
+    let mut rig = Rig::new(1);
+    let producer: BaseProducer = Kafka::shared().client().set("transactional.id", &rig.topic.name).create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    let begin = |topic: &str, events: Vec<Value>| {
+        producer.begin_transaction().unwrap();
+        for event in events {
+            producer.send(BaseRecord::<(), _>::to(topic).payload(&event.to_string())).unwrap();
+        }
+        producer.flush(PATIENCE).unwrap();
+    };
+    begin(&rig.topic.name, rig.traffic.more(200));
+    producer.commit_transaction(PATIENCE).unwrap();
+    begin(&rig.topic.name, Traffic::new().more(200));
+    let mut pod = rig.static_pod().start();
+    rig.assert_live(&pod);
+
+    producer.abort_transaction(PATIENCE).unwrap();
+    wait_for("both markers were passed", || pod.status()["partitions"][0]["offset"] == 402);
+    pod.restart();
+    rig.assert_exact(&pod);
+    assert_eq!(pod.status()["partitions"][0]["lag"], 0);
+}
+
+#[test]
+fn a_first_start_at_a_time_says_from_when_it_is_complete() {
+    let rig = Rig::new(1);
+    for (user, time) in [("early", START + HOUR), ("late", START + 30 * HOUR), ("later", START + 50 * HOUR)] {
+        let event = event(user, "view", time).to_string();
+        rig.topic.send_record(rig.topic.record().payload(event.as_bytes()).timestamp(time * 1000));
+    }
+    rig.topic.flush();
+    let pod = rig.pod().args(["--start", "2024-04-07T03:00:00Z"]).start();
+    pod.wait_until_read(2);
+    assert_eq!(rig.redis.call::<String>(&["GET", "funnel:default:shop:complete_from"]), day(START + 48 * HOUR));
+    pod.wait_until_stored(2);
+    for source in ["realtime", "auto", "batch"] {
+        let answer = pod.query(&by_day(source));
+        assert_eq!(answer["steps"][0]["entries"], 2);
+        assert!(answer["warnings"].to_string().contains("2024-04-07"), "{source}: {}", answer["warnings"]);
+    }
+}
+
+#[test]
+fn a_first_start_at_the_end_stays_there_after_a_crash() {
+    let rig = Rig::new(2);
+    rig.topic.produce(&Traffic::new().more(100));
+    let mut pod = rig.static_pod().args(["--start", "latest", "--checkpoint-interval", "1h"]).start();
+    pod.wait_until_read(0);
+    wait_for("first checkpoints", || {
+        String::from_utf8_lossy(&rig.command(&["checkpoints"]).stdout).lines().count() == 3
+    });
+    pod.process.kill();
+    rig.topic.produce(&Traffic::new().more(30));
+    pod.restart();
+    pod.wait_until_read(30);
+    assert!(pod.query(&by_day("realtime"))["warnings"].to_string().contains("complete for entries after"));
+}
+
+#[test]
+fn records_deleted_past_the_checkpoint_are_a_named_error() {
+    let mut rig = Rig::new(1);
+    let mut pod = rig.static_pod().start();
+    rig.produce(100);
+    pod.wait_until_read(100);
+    assert!(pod.process.stop().success());
+    rig.produce(50);
+    let mut before = TopicPartitionList::new();
+    before.add_partition_offset(&rig.topic.name, 0, Offset::Offset(150)).unwrap();
+    block_on(Kafka::shared().admin().delete_records(&before, &options())).unwrap();
+
+    pod.process.start();
+    assert_refused(&mut pod, &["needs offset 100", "50 records are gone", "funneld restore --empty"]);
+    assert!(rig.command(&["restore", "--empty"]).status.success());
+    rig.traffic = Traffic::new();
+    rig.produce(70);
+    pod.restart();
+    rig.assert_exact(&pod);
+}
+
+#[test]
+fn a_re_created_topic_is_a_named_error() {
+    let (kafka, mut rig) = (Kafka::shared(), Rig::new(2));
+    let mut pod = rig.static_pod().start();
+    rig.produce(100);
+    pod.wait_until_stored(100);
+    pod.process.kill();
+    block_on(kafka.admin().delete_topics(&[&rig.topic.name], &options())).unwrap().remove(0).unwrap();
+    (rig.topic, rig.traffic) = (kafka.named_topic(&rig.topic.name, 2), Traffic::new());
+    rig.topic.produce(&rig.traffic.more_from(START + 24 * HOUR, 300));
+
+    pod.process.start();
+    assert_refused(&mut pod, &["was re-created", "--start-over"]);
+    rig.assert_exact(&rig.static_pod().args(["--start-over"]).start());
+}
+
+#[test]
+fn added_partitions_stop_a_running_process_and_the_next() {
+    let mut rig = Rig::new(2);
+    let mut pod = rig.static_pod().start();
+    rig.produce(100);
+    rig.assert_live(&pod);
+    let more = NewPartitions::new(&rig.topic.name, 3);
+    block_on(Kafka::shared().admin().create_partitions([&more], &options())).unwrap().remove(0).unwrap();
+
+    for _ in 0..2 {
+        assert_refused(&mut pod, &["had 2 partitions and has 3", "--start-over"]);
+        pod.process.start();
+    }
+}
+
+/// Sends each event to both partitions.
+fn split_users(rig: &Rig) {
+    for (event, partition) in Traffic::new().more(400).iter().flat_map(|event| [(event, 0), (event, 1)]) {
+        rig.topic.send_record(rig.topic.record().payload(event.to_string().as_bytes()).partition(partition));
+    }
+    rig.topic.flush();
+}
+
+#[test]
+fn a_topic_that_splits_users_is_refused_at_the_first_start() {
+    let rig = Rig::new(2);
+    split_users(&rig);
+    assert_refused(&mut rig.pod().spawn(), &["splits users", "partitions 0 and 1"]);
+}
+
+#[test]
+fn a_topic_that_begins_to_split_users_says_so_in_every_answer() {
+    let mut rig = Rig::new(2);
+    let pod = rig.pod().start();
+    rig.produce(100);
+    rig.assert_live(&pod);
+    split_users(&rig);
+    wait_for("the split was noticed", || pod.metrics().sum("funneld_splits_users") > 0.0);
+    for reply in [pod.status(), pod.query(&by_day("realtime"))] {
+        assert!(reply["warnings"].to_string().contains("several partitions"), "{reply}");
+    }
+}

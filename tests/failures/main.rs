@@ -1,0 +1,13 @@
+//! Real processes on real Kafka, Redis and S3, and what can go wrong with each. The counts must come out exact.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod crashes;
+mod kafka;
+mod pods;
+mod proxy;
+mod redis;
+mod rig;
+mod store;
+mod traffic;

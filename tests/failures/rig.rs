@@ -1,0 +1,90 @@
+//! A topic, a Redis and a store, with the traffic that was sent through them.
+
+use std::process::Output;
+
+use serde_json::Value;
+
+use crate::support::{Funneld, Kafka, Launch, PATIENCE, Redis, Scratch, Topic, binary};
+use crate::traffic::{STEPS, Traffic, as_keys, by_day, funnel};
+
+pub struct Rig {
+    pub topic: Topic,
+    pub redis: Redis,
+    pub scratch: Scratch,
+    pub store: String,
+    pub traffic: Traffic,
+}
+
+impl Rig {
+    pub fn new(partitions: i32) -> Self {
+        Self::on(Kafka::shared().topic(partitions))
+    }
+
+    pub fn on(topic: Topic) -> Self {
+        let scratch = Scratch::new();
+        let rig = Self { topic, redis: Redis::start(), store: scratch.path("store"), scratch, traffic: Traffic::new() };
+        rig.define(&funnel(&STEPS));
+        rig
+    }
+
+    pub fn define(&self, funnels: &Value) {
+        self.scratch.write("funnels.json", funnels.to_string());
+    }
+
+    pub fn produce(&mut self, count: usize) {
+        self.topic.produce(&self.traffic.more(count));
+    }
+
+    pub fn flags(&self) -> Vec<String> {
+        let funnels = self.scratch.path("funnels.json");
+        let own = ["--store", &self.store, "--redis", &self.redis.url, "--funnels", &funnels];
+        let quick = ["-Xsession.timeout.ms=4000", "-Xheartbeat.interval.ms=300"];
+        own.into_iter().chain(quick).map(String::from).chain(self.topic.flags.clone()).collect()
+    }
+
+    /// A pod that checkpoints twice a second.
+    pub fn pod(&self) -> Launch {
+        Funneld::run().args(self.flags()).envs([("FUNNELD_CHECKPOINT_INTERVAL", "500ms")])
+    }
+
+    /// One that takes its partitions straight back when it restarts.
+    pub fn static_pod(&self) -> Launch {
+        self.pod().args(["--instance-id", "only"])
+    }
+
+    /// Runs `funneld checkpoints` or `funneld restore` on the store.
+    pub fn command(&self, words: &[&str]) -> Output {
+        binary().args(words).args(["--store", &self.store]).output().unwrap()
+    }
+
+    /// Once all is read, Redis and the live path equal the recount.
+    #[track_caller]
+    pub fn assert_live(&self, pod: &Funneld) {
+        let expected = self.traffic.counts();
+        // Between the status and the query, a partition may move.
+        let answer = crate::support::eventually("an answer with no warning", || {
+            pod.wait_until_read(self.traffic.sent());
+            let reply = pod.post("/v1/funnels/query", &by_day("realtime"));
+            reply.json["warnings"].as_array()?.is_empty().then_some(reply.json)
+        });
+        assert_eq!(as_keys(&answer), expected, "the live path");
+        assert_eq!(self.redis.counts(), expected, "Redis");
+    }
+
+    /// So do the stored events. The batch path keeps its answer for a while, so this is for a test's end.
+    #[track_caller]
+    pub fn assert_exact(&self, pod: &Funneld) {
+        self.assert_live(pod);
+        pod.wait_until_stored(self.traffic.sent());
+        assert_eq!(as_keys(&pod.query(&by_day("batch"))), self.traffic.counts(), "the batch path");
+    }
+}
+
+/// The process ends with an error that holds each of `words`.
+#[track_caller]
+pub fn assert_refused(pod: &mut Funneld, words: &[&str]) {
+    assert_eq!(pod.process.wait_for_exit(PATIENCE).code(), Some(1));
+    let log = pod.process.log();
+    let error = log.rsplit("error: ").next().unwrap();
+    assert!(words.iter().all(|word| error.contains(word)), "expected {words:?} in: {error}");
+}
