@@ -60,10 +60,15 @@ impl Store {
 
     /// Opens a store that `funneld run` has set up, whatever its stream.
     pub async fn existing(objects: Objects) -> Result<Self> {
-        let identity = Identity::current(&objects).await?.with_context(|| {
+        Self::find(objects.clone()).await?.with_context(|| {
             format!("{objects} holds no checkpoints: give the --store or --state-dir that `funneld run` was given")
-        })?;
-        Ok(Self { objects, identity: Arc::new(identity), start_over: false })
+        })
+    }
+
+    /// The same, or none if nothing has been set up.
+    pub async fn find(objects: Objects) -> Result<Option<Self>> {
+        let identity = Identity::current(&objects).await?;
+        Ok(identity.map(|identity| Self { objects, identity: Arc::new(identity), start_over: false }))
     }
 
     /// The store as it was left in one of its earlier generations, to read.
