@@ -8,6 +8,8 @@ mod demo;
 mod import;
 mod inspect;
 pub mod logging;
+#[cfg(test)]
+mod reference;
 mod restore;
 mod run;
 
