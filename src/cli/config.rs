@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use super::analyze::MappingArgs;
 use super::logging::LogFormat;
 use crate::kafka::Start;
 use crate::model::Duration;
@@ -101,6 +102,8 @@ pub struct ConfigArgs {
     /// How log lines look. RUST_LOG sets how many there are.
     #[arg(long, value_name = "FORMAT", env = "FUNNELD_LOG_FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+    #[command(flatten)]
+    pub mapping: MappingArgs,
 }
 
 impl ConfigArgs {
@@ -115,6 +118,7 @@ impl ConfigArgs {
         } else if self.brokers.is_some() {
             config.live.files.clear();
         }
+        self.mapping.apply(&mut config.events);
         let Config { kafka, live, store, redis, api, history, .. } = &mut config;
         set(&mut kafka.brokers, self.brokers);
         set(&mut kafka.topic, self.topic);

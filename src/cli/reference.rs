@@ -26,11 +26,13 @@ fn rows(prefix: &str, schema: &Value, defaults: &Value, named: &Value, page: &mu
         let forms: Vec<&Value> = [property, &property["items"]].into_iter().chain(wrapped).collect();
         let meaning = forms.iter().find_map(|form| form["description"].as_str());
         let meaning = meaning.unwrap_or_else(|| panic!("{prefix}{key} has no doc comment")).replace('\n', " ");
-        let default = Some(&defaults[key]).filter(|value| !(value.is_null() || value.is_object() || **value == json!([])));
+        let default =
+            Some(&defaults[key]).filter(|value| !(value.is_null() || value.is_object() || **value == json!([])));
         let default = default.map_or(String::new(), |value| format!("`{value}`"));
         writeln!(page, "| `{prefix}{key}` | {default} | {} |", meaning.replace('|', "\\|")).unwrap();
         for form in forms {
-            let target = form["$ref"].as_str().and_then(|path| path.rsplit('/').next()).map_or(form, |name| &named[name]);
+            let target =
+                form["$ref"].as_str().and_then(|path| path.rsplit('/').next()).map_or(form, |name| &named[name]);
             rows(&format!("{prefix}{key}."), target, &defaults[key], named, page);
         }
     }

@@ -11,11 +11,11 @@ use crate::node::{Input, Node, Setup};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
     /// If the store was lost or does not fit the topic or the mapping, count anew from what the log still holds.
     #[arg(long, env = "FUNNELD_START_OVER")]
     start_over: bool,
+    #[command(flatten)]
+    config: ConfigArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -56,10 +56,9 @@ pub fn serve(
         };
         prepare(&node).await?;
         // Peers are served until the last partition has been released.
-        let counted = CancellationToken::new();
         tokio::select! {
             outcome = counting => outcome,
-            outcome = listeners.serve(node, counted) => outcome,
+            outcome = listeners.serve(node, CancellationToken::new()) => outcome,
         }
     });
     // Whatever still runs holds nothing that a checkpoint needs.

@@ -57,7 +57,9 @@ impl Batch {
         self.ordered.clear();
         self.ordered.extend(chain.filter(|event| event.time >= horizon));
         self.ordered.reverse();
-        self.ordered.sort_by_key(|event| event.time);
+        if !self.ordered.is_sorted_by_key(|event| event.time) {
+            self.ordered.sort_by_key(|event| event.time);
+        }
         let arrivals = self.ordered.iter().map(|&Pending { time, fingerprint, terms: (start, end), .. }| Arrival {
             time,
             fingerprint,

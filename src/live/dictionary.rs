@@ -52,16 +52,17 @@ impl Dictionary {
     /// Appends an event's terms: its predicates, then its attributes with their values.
     #[inline]
     pub fn write(&mut self, plan: &Plan, matched: &Matched, values: &Values, out: &mut Vec<u8>) {
-        let mut term = |known: &mut u32, index: u32, hash: u64| {
+        let mut term = |known: &mut u32, index: u32, hash: &u64| {
             if *known == UNBOUND {
                 *known = self.hashes.len() as u32;
-                self.hashes.push(hash);
+                self.hashes.push(*hash);
                 self.indexes.push(index);
             }
             *known << 1
         };
         for &index in &matched.predicates {
-            wire::put(out, term(&mut self.predicates[index as usize], index, plan.predicates[index as usize].hash));
+            let term = term(&mut self.predicates[index as usize], index, &plan.predicates[index as usize].hash);
+            wire::put_number(out, term.into());
         }
         for &index in &matched.attributes {
             let attribute = &plan.attributes[index as usize];
@@ -70,14 +71,15 @@ impl Dictionary {
             if self.packed.len() > MAX_ATTRIBUTE_BYTES {
                 self.packed = [&[HASHED][..], &xxh3_128(&self.packed).to_le_bytes()].concat();
             }
-            wire::put(out, (term(&mut self.attributes[index as usize], index, attribute.hash) | 1, &self.packed[..]));
+            wire::put_number(out, (term(&mut self.attributes[index as usize], index, &attribute.hash) | 1).into());
+            wire::put_bytes(out, &self.packed);
         }
     }
 
     /// The predicates of the current plan among an event's terms.
     #[inline]
     pub fn predicates<'a>(&'a self, mut terms: &'a [u8]) -> impl Iterator<Item = u32> + 'a {
-        let next = move || (!terms.is_empty()).then(|| wire::take::<u32>(&mut terms)).filter(|term| term & 1 == 0);
+        let next = move || (!terms.is_empty()).then(|| wire::take_number(&mut terms)).filter(|term| term & 1 == 0);
         std::iter::from_fn(next).map(|term| self.indexes[term as usize >> 1]).filter(|&index| index != UNBOUND)
     }
 
@@ -86,14 +88,14 @@ impl Dictionary {
     pub fn attribute<'a>(&self, mut terms: &'a [u8], attribute: u32) -> &'a [u8] {
         let wanted = self.attributes[attribute as usize];
         while !terms.is_empty() {
-            let term: u32 = wire::take(&mut terms);
+            let term = wire::take_number(&mut terms) as u32;
             if term & 1 == 1 {
-                let value = wire::take(&mut terms);
+                let value = wire::take_bytes(&mut terms);
                 if term >> 1 == wanted {
                     return value;
                 }
             }
         }
-        &[]
+        terms
     }
 }

@@ -302,6 +302,7 @@ impl Partition {
 
     fn visit_all(&mut self, batch: &mut Batch) -> Result<()> {
         self.advance();
+        let plan = self.plan().clone();
         let (horizon, stamp) = (self.ledger.horizon(), (self.spill, self.budget.cache_share() / 4));
         if self.cache.is_partial {
             let cold: Vec<_> = batch.users.iter().map(|user| user.0).filter(|&u| self.cache.get(u).is_none()).collect();
@@ -316,7 +317,8 @@ impl Partition {
             if arrivals.len() == 0 {
                 continue;
             }
-            let write = self.cache.update(user, &[], stamp, |cached| visitor.visit(&mut self.ledger, cached, arrivals));
+            let write =
+                self.cache.update(user, &[], stamp, |cached| visitor.visit(&mut self.ledger, &plan, cached, arrivals));
             let written = |out: &mut Vec<u8>| out.extend_from_slice(&visitor.written);
             match write {
                 Some(Write::Append) => self.users.append(Key::user(user), written),

@@ -14,19 +14,8 @@ pub struct Role {
     pub funnel: u32,
     pub steps: u32,
     pub excludes: u32,
-}
-
-impl Role {
-    /// Puts an event on a track. An event's roles come one after the other, and make one mark.
-    #[inline]
-    pub fn mark(&self, track: &mut Vec<Mark>, time: Millis, event: u32) {
-        match track.last_mut() {
-            Some(mark) if mark.event == event => {
-                (mark.steps, mark.excludes) = (mark.steps | self.steps, mark.excludes | self.excludes);
-            }
-            _ => track.push(Mark { time, steps: self.steps, excludes: self.excludes, event }),
-        }
-    }
+    /// The predicate of the funnel's first step. A user who never matched it has no attempts to change.
+    pub entry: u32,
 }
 
 /// A condition on an event: its tenant, its type, some filters, and a text in each field held constant.
@@ -136,7 +125,10 @@ impl Builder {
             let predicate = self.predicate(&funnel, types, filters);
             match roles.iter_mut().find(|(known, _)| *known == predicate) {
                 Some((_, role)) => (role.steps, role.excludes) = (role.steps | steps, role.excludes | excludes),
-                None => roles.push((predicate, Role { funnel: index, steps, excludes })),
+                None => {
+                    let entry = roles.first().map_or(predicate, |(first, _)| *first);
+                    roles.push((predicate, Role { funnel: index, steps, excludes, entry }));
+                }
             }
         }
         for &(predicate, role) in &roles {

@@ -1,8 +1,8 @@
 //! What the parts of a process share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context as _, Result};
@@ -56,6 +56,10 @@ pub struct Context {
     pub compiled: RwLock<Arc<Compiled>>,
     /// The partitions that this process counts.
     pub tasks: RwLock<BTreeMap<u32, Arc<Task>>>,
+    /// Those that it has been given, open or not.
+    pub given: Mutex<BTreeSet<u32>>,
+    /// All that were given have been open at some moment.
+    pub has_opened: AtomicBool,
     /// The stream's clock, as last surveyed.
     pub clock: AtomicI64,
     /// When the process last knew itself to be running. A long gap means that it was frozen.
@@ -68,6 +72,13 @@ pub struct Context {
 impl Context {
     pub fn tasks(&self) -> Vec<Arc<Task>> {
         self.tasks.read().values().cloned().collect()
+    }
+
+    /// Notes a change to the partitions that the process was given, or to those that are open.
+    pub fn regroup(&self, change: impl FnOnce(&mut BTreeSet<u32>)) {
+        let (mut given, open) = (self.given.lock(), self.tasks.read());
+        change(&mut given);
+        self.has_opened.fetch_or(given.iter().all(|partition| open.contains_key(partition)), Ordering::Relaxed);
     }
 
     /// Stops the process. The first reason given is the one reported.

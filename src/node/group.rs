@@ -32,7 +32,14 @@ impl Holdings {
         Self { context, workers: Arc::new(workers), runtime: Handle::current(), owned: Mutex::default() }
     }
 
-    pub fn take(&self, partition: u32) {
+    pub fn take(&self, partitions: &[u32]) {
+        // One that was added to the topic is left for the check that stops the process.
+        let known = partitions.iter().copied().filter(|&partition| partition < self.context.store.partitions());
+        self.context.regroup(|given| given.extend(known.clone()));
+        known.for_each(|partition| self.take_one(partition));
+    }
+
+    fn take_one(&self, partition: u32) {
         let mut owned = self.owned.lock();
         let (previous, released) = (owned.remove(&partition), self.context.stopping.child_token());
         let ownership = Ownership {
@@ -53,6 +60,7 @@ impl Holdings {
 
     /// Blocks until the partitions are released, or for `patience`.
     pub fn release(&self, partitions: &[u32], patience: Duration) {
+        self.context.regroup(|given| given.retain(|partition| !partitions.contains(partition)));
         let (owned, began) = (self.owned.lock(), std::time::Instant::now());
         let leaving = || partitions.iter().filter_map(|partition| owned.get(partition));
         leaving().for_each(|(released, _)| released.cancel());
@@ -89,7 +97,7 @@ pub fn follow(settings: &kafka::Settings, log: &Log, holdings: &Arc<Holdings>) -
         member.poll(Duration::from_millis(if context.tasks.read().is_empty() { 10 } else { 200 }))?;
         for partitions in gained.try_iter() {
             check_markers(context, settings, &member)?;
-            partitions.into_iter().filter(|&at| at < context.store.partitions()).for_each(|at| holdings.take(at));
+            holdings.take(&partitions);
         }
         commit();
     }

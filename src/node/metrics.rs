@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, register_histogram, register_histogram_vec,
-    register_int_counter, register_int_counter_vec, register_int_gauge_vec,
+    Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, register_histogram,
+    register_histogram_vec, register_int_counter, register_int_counter_vec, register_int_gauge, register_int_gauge_vec,
 };
 
 use super::task::Standing;
@@ -40,6 +40,9 @@ pub static CHECKPOINT_STALL: LazyLock<Histogram> = LazyLock::new(|| {
 });
 pub static QUERIES: LazyLock<HistogramVec> = LazyLock::new(|| {
     register_histogram_vec!("funneld_query_seconds", "Time to reply to a query, by path.", &["path"]).expect(ONCE)
+});
+pub static PARTITIONS: LazyLock<IntGauge> = LazyLock::new(|| {
+    register_int_gauge!("funneld_partitions", "Partitions of the topic, whoever owns them.").expect(ONCE)
 });
 pub static LOG_MARGIN: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let help = "Records between the log's start and the last checkpoint. Below 0, a restart could not recover.";

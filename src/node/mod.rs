@@ -18,6 +18,7 @@ mod task;
 mod worker;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use self::context::Context;
 pub use self::feed::Input;
@@ -67,9 +68,10 @@ impl Node {
         &self.0.batch
     }
 
-    /// Any process answers any query, so being ready does not wait for partitions.
+    /// From when the partitions that it was first given are open, so that a rolling update waits for their restore.
+    /// Later moves do not count: any process answers any query.
     pub fn is_ready(&self) -> bool {
-        !self.0.stopping.is_cancelled()
+        self.0.has_opened.load(Ordering::Relaxed) && !self.0.stopping.is_cancelled()
     }
 
     /// Erases a user's events so far, everywhere.

@@ -55,6 +55,7 @@ impl Ownership {
         tracing::info!(partition, epoch = %lease.epoch(), offset = task.standing().next_offset, "counting");
 
         context.tasks.write().insert(partition, task.clone());
+        context.regroup(|_| {});
         context.publisher.attach(partition, lease.epoch(), task.clone());
         self.workers.assign(task.clone());
         let outcome = self.checkpoint_until_released(&task, Checkpointer::new(lease)).await;

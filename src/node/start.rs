@@ -63,6 +63,7 @@ impl Node {
             let (settings, events) = (settings.clone(), setup.events.clone());
             blocking(move || refuse_split_users(&settings, &events)).await?;
         }
+        metrics::PARTITIONS.set(store.partitions().into());
         let catalog = Catalog::open(&store, setup.live.funnels.as_deref()).await?;
         let (saved, stores_events) = (catalog.clone(), setup.history.enabled);
         let batch = batch::Service::start(batch::Setup {
@@ -85,6 +86,8 @@ impl Node {
             budget: Arc::new(Budget::new(setup.live.memory_budget.as_u64() as usize)),
             compiled: RwLock::new(Arc::new(Compiled::new(&catalog.current()))),
             tasks: RwLock::default(),
+            given: Mutex::default(),
+            has_opened: false.into(),
             clock: Millis::MIN.into(),
             awake_at: Mutex::new(Instant::now()),
             stopping: setup.stopping,
@@ -105,7 +108,7 @@ async fn run(context: Arc<Context>, input: Input, _lock: File) -> Result<()> {
         let holdings = holdings.clone();
         blocking(move || group::follow(&settings, &log, &holdings)).await.unwrap_or_else(|error| context.fail(error));
     } else {
-        holdings.take(0);
+        holdings.take(&[0]);
         context.stopping.cancelled().await;
     }
     blocking(move || Ok(holdings.release_all())).await?;

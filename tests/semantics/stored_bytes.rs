@@ -70,7 +70,10 @@ fn counting_goes_on_from_the_fixture() {
 
     let (response, caveats) = live.answer(&funnel(), &query(&json!({"segment_by": "country"})));
     assert_eq!(live.entries(&funnel()), [2, 2]);
-    assert_eq!(response.segments.iter().filter_map(|segment| segment.labels["country"].clone()).collect::<Vec<_>>(), ["US"]);
+    assert_eq!(
+        response.segments.iter().filter_map(|segment| segment.labels["country"].clone()).collect::<Vec<_>>(),
+        ["US"]
+    );
     assert_eq!((live.partition.progress.next_offset, caveats.anonymous), (5, true));
 }
 

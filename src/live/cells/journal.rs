@@ -1,6 +1,8 @@
 //! A cell as stored: pieces that hold either changes, one by one, or the counters that they were folded into.
 
-use hashbrown::HashMap;
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Sheet;
 use crate::live::dictionary::HASHED;
@@ -30,15 +32,17 @@ pub(super) fn write_attempt<'a>(
     labels: impl Iterator<Item = &'a [u8]>,
 ) {
     let flags = u8::from(sign < 0) * IS_TAKEN_BACK + u8::from(attempt.ended_by.is_some()) * HAS_ENDED;
-    wire::put(out, [flags, hour, attempt.depth() as u8]);
-    attempt.times.windows(2).for_each(|pair| wire::put(out, (pair[1] - pair[0]) as u64));
-    labels.for_each(|label| wire::put(out, label));
+    out.extend_from_slice(&[flags, hour, attempt.depth() as u8]);
+    attempt.times.windows(2).for_each(|pair| wire::put_number(out, (pair[1] - pair[0]) as u64));
+    labels.for_each(|label| wire::put_bytes(out, label));
 }
 
 #[inline]
 pub(super) fn write_filing(out: &mut Vec<u8>, segment: usize, label: &[u8], filing: &Filing, sign: i64) {
     let flags = IS_FILING + u8::from(sign < 0) * IS_TAKEN_BACK;
-    wire::put(out, ([flags, filing.steps.start, filing.steps.end], segment as u8, filing.gap, label));
+    out.extend_from_slice(&[flags, filing.steps.start, filing.steps.end, segment as u8]);
+    wire::put_number(out, filing.gap.into());
+    wire::put_bytes(out, label);
 }
 
 /// Wraps changes as a piece of a stored cell.
@@ -59,23 +63,37 @@ pub fn condense(stored: &[u8]) -> Option<Vec<u8>> {
 /// The sheets of one segment; segment 0 is the totals, with one empty label.
 #[derive(Debug, Default)]
 pub struct SegmentRollup {
-    pub sheets: HashMap<Box<[u8]>, Sheet>,
+    pub sheets: Vec<(Box<[u8]>, Sheet)>,
     /// Some labels were too many or too long to keep.
     pub overflowed: bool,
     is_wanted: bool,
+    places: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+    /// The place last asked for. A user's changes come together, and mostly under one label.
+    last: usize,
 }
 
 impl SegmentRollup {
-    #[inline]
+    #[inline(always)]
     fn sheet(&mut self, label: &[u8]) -> Option<&mut Sheet> {
-        if !self.is_wanted {
-            return None;
+        if !self.sheets.get(self.last).is_some_and(|(last, _)| wire::same(last, label)) {
+            self.last = self.find(label)?;
         }
-        if label.first() == Some(&HASHED) || self.sheets.len() >= MAX_LABELS && !self.sheets.contains_key(label) {
+        Some(&mut self.sheets[self.last].1)
+    }
+
+    fn find(&mut self, label: &[u8]) -> Option<usize> {
+        let hash = self.is_wanted.then(|| self.hasher.hash_one(label))?;
+        if let Some(&place) = self.places.find(hash, |&place| wire::same(&self.sheets[place].0, label)) {
+            return Some(place);
+        }
+        if label.first() == Some(&HASHED) || self.sheets.len() == MAX_LABELS {
             self.overflowed = true;
             return None;
         }
-        Some(self.sheets.raw_entry_mut().from_key(label).or_insert_with(|| (label.into(), Sheet::default())).1)
+        self.places.insert_unique(hash, self.sheets.len(), |&place| self.hasher.hash_one(&*self.sheets[place].0));
+        self.sheets.push((label.into(), Sheet::default()));
+        Some(self.sheets.len() - 1)
     }
 }
 
@@ -89,6 +107,7 @@ pub struct DayRollup {
 impl DayRollup {
     /// Adds stored pieces, for the segments that are `wanted`.
     pub fn read(&mut self, stored: &[u8], wanted: impl Fn(usize) -> bool) {
+        let times = &mut [0; MAX_STEPS];
         for ((folded, steps, segments), mut body) in wire::pieces::<Header>(stored) {
             self.steps = steps.into();
             let missing = self.segments.len()..=usize::from(segments);
@@ -97,7 +116,7 @@ impl DayRollup {
                 self.read_counters(body);
             }
             while !folded && !body.is_empty() {
-                self.read_change(&mut body);
+                self.read_change(&mut body, times);
             }
         }
     }
@@ -114,22 +133,21 @@ impl DayRollup {
     }
 
     #[inline]
-    fn read_change(&mut self, body: &mut &[u8]) {
-        let ([flags, first, second], steps): ([u8; 3], _) = (wire::take(body), self.steps);
+    fn read_change(&mut self, body: &mut &[u8], times: &mut [i64; MAX_STEPS]) {
+        let ([flags, first, second], steps): ([u8; 3], _) = (wire::take_array(body), self.steps);
         let sign = if flags & IS_TAKEN_BACK == 0 { 1 } else { -1 };
         if flags & IS_FILING != 0 {
-            let (segment, gap, label): (u8, u32, _) = wire::take(body);
+            let ([segment], gap, label) = (wire::take_array(body), wire::take_number(body), wire::take_bytes(body));
             if let Some(sheet) = self.segments[usize::from(segment)].sheet(label) {
                 (first..second).for_each(|step| sheet.users.add(gap as usize * steps + usize::from(step), sign));
             }
             return;
         }
         let (row, depth) = (usize::from(first) * 2 + usize::from(flags & HAS_ENDED != 0), usize::from(second));
-        let mut times = [0; MAX_STEPS];
-        (1..=depth).for_each(|step| times[step] = times[step - 1] + wire::take::<u64>(body) as i64);
+        (1..=depth).for_each(|step| times[step] = times[step - 1] + wire::take_number(body) as i64);
         let attempt = Attempt { entry: 0, times: &times[..=depth], ended_by: None };
         for (at, segment) in self.segments.iter_mut().enumerate() {
-            let Some(sheet) = segment.sheet(if at == 0 { &[] } else { wire::take(body) }) else { continue };
+            let Some(sheet) = segment.sheet(if at == 0 { &[] } else { wire::take_bytes(body) }) else { continue };
             sheet.attempts.add(row * steps + depth, sign);
             attempt.durations(steps).for_each(|(step, duration)| {
                 sheet.sums.add(step, sign * duration);
@@ -144,7 +162,7 @@ impl DayRollup {
         let (mut body, mut counters) = (Vec::new(), Vec::new());
         for segment in &self.segments {
             let mut sheets: Vec<_> = segment.sheets.iter().filter(|(_, sheet)| !sheet.is_empty()).collect();
-            sheets.sort_unstable_by_key(|(label, _)| *label);
+            sheets.sort_unstable_by_key(|(label, _)| label);
             wire::put(&mut body, (segment.overflowed, sheets.len() as u32));
             for (label, sheet) in sheets {
                 counters.clear();

@@ -150,7 +150,7 @@ impl Ledger {
     /// An entry's label in a segment, counted from 1; segment 0 is the totals.
     #[inline]
     pub fn label<'a>(&self, planned: &Planned, segment: usize, terms: &'a [u8]) -> &'a [u8] {
-        segment.checked_sub(1).map_or(&[], |at| self.dictionary.attribute(terms, planned.segments[at]))
+        segment.checked_sub(1).map_or(&terms[..0], |at| self.dictionary.attribute(terms, planned.segments[at]))
     }
 
     /// Replaces one entry's attempt.

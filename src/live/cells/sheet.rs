@@ -10,7 +10,7 @@ impl Counters {
     #[inline]
     pub fn add(&mut self, index: usize, amount: i64) {
         if index >= self.0.len() {
-            self.0.resize((index + 1).next_power_of_two(), 0);
+            self.0.resize((index + 1).next_power_of_two().max(32), 0);
         }
         self.0[index] += amount;
     }
@@ -28,16 +28,16 @@ impl Counters {
         wire::put(out, self.used().count() as u32);
         let mut previous = 0;
         for (index, count) in self.used() {
-            wire::put(out, ((index - std::mem::replace(&mut previous, index)) as u32, count));
+            wire::put_number(out, (index - std::mem::replace(&mut previous, index)) as u64);
+            wire::put_signed(out, count);
         }
     }
 
     fn read(&mut self, bytes: &mut &[u8]) {
         let mut index = 0;
         for _ in 0..wire::take::<u32>(bytes) {
-            let (skip, count): (u32, i64) = wire::take(bytes);
-            index += skip as usize;
-            self.add(index, count);
+            index += wire::take_number(bytes) as usize;
+            self.add(index, wire::take_signed(bytes));
         }
     }
 }

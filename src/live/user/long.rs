@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::days::{Reach, add_reach, refile};
+use super::folds::{Folds, differ};
 use super::track::{Occurrence, Track};
-use super::visitor::Folds;
 use super::{Arrival, Change, UserFunnelState, Write};
 use crate::live::cells::Ledger;
 use crate::matching::{Attempt, Planned};
@@ -192,17 +192,20 @@ impl LongLog {
             days
         };
         let mut before: HashMap<(usize, Label), Vec<Reach>> = HashMap::new();
-        folds.record_attempts(ledger, funnel, &self.log, |ledger, attempt, sign| {
-            for key in labels(ledger, planned, &self.log, attempt) {
-                let counts = reaches.entry(key.clone()).or_default();
-                before.entry(key).or_insert_with(|| days(counts));
-                let count = counts.entry(ledger.reach(funnel, attempt)).or_insert_with(|| {
-                    self.derived_bytes += 64;
-                    0
-                });
-                *count += sign;
+        for (old, new) in folds.pairs(&self.log).filter(|(old, new)| differ(old, new)) {
+            ledger.record(funnel, &self.log, old, new);
+            for (attempt, sign) in old.iter().map(|old| (old, -1)).chain(new.iter().map(|new| (new, 1))) {
+                for key in labels(ledger, planned, &self.log, attempt) {
+                    let counts = reaches.entry(key.clone()).or_default();
+                    before.entry(key).or_insert_with(|| days(counts));
+                    let count = counts.entry(ledger.reach(funnel, attempt)).or_insert_with(|| {
+                        self.derived_bytes += 64;
+                        0
+                    });
+                    *count += sign;
+                }
             }
-        });
+        }
         for (key, old) in before {
             refile(&old, &days(&reaches[&key]), |filing, sign| {
                 ledger.file(funnel, key.0, key.1.packed(), filing, sign)

@@ -5,7 +5,9 @@
 
 mod cache;
 mod days;
+mod folds;
 mod long;
+mod places;
 mod state;
 mod track;
 mod visitor;

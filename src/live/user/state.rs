@@ -4,7 +4,7 @@ use crate::live::wire;
 use crate::model::Millis;
 
 /// More stored chunks than this are rewritten as one.
-const MAX_CHUNKS: usize = 8;
+const MAX_CHUNKS: usize = 32;
 
 /// What the visit under way does to an event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,7 @@ pub struct Logged {
 #[derive(Debug, Default)]
 pub struct UserFunnelState {
     pub events: Vec<Logged>,
+    /// Holds each event's terms somewhere.
     terms: Vec<u8>,
 }
 
@@ -35,13 +36,14 @@ impl UserFunnelState {
     pub fn load(&mut self, stored: &[u8], horizon: Millis) {
         self.events.clear();
         self.terms.clear();
-        for (mut time, mut body) in wire::pieces::<Millis>(stored) {
-            self.terms.extend_from_slice(body);
+        wire::append(&mut self.terms, stored);
+        for (mut time, mut body) in wire::timed_pieces(stored) {
+            let end = body.as_ptr_range().end.addr() - stored.as_ptr().addr();
             while !body.is_empty() {
-                let (gap, shape): (u64, u32) = wire::take(&mut body);
+                let (gap, shape) = (wire::take_number(&mut body), wire::take_number(&mut body) as u32);
                 time += gap as Millis;
-                let fingerprint = if shape & 1 == 1 { u64::from_le_bytes(wire::take(&mut body)) } else { 0 };
-                let start = (self.terms.len() - body.len()) as u32;
+                let fingerprint = if shape & 1 == 1 { u64::from_le_bytes(wire::take_array(&mut body)) } else { 0 };
+                let start = (end - body.len()) as u32;
                 body = &body[shape as usize >> 1..];
                 if time >= horizon {
                     let terms = (start, start + (shape >> 1));
@@ -54,13 +56,15 @@ impl UserFunnelState {
     #[inline]
     pub fn add(&mut self, time: Millis, fingerprint: u64, terms: &[u8]) {
         let start = self.terms.len() as u32;
-        self.terms.extend_from_slice(terms);
+        wire::append(&mut self.terms, terms);
         self.events.push(Logged { time, fingerprint, change: Change::Added, terms: (start, self.terms.len() as u32) });
     }
 
     #[inline]
     pub fn sort(&mut self) {
-        self.events.sort_by_key(|event| event.time);
+        if !self.events.is_sorted_by_key(|event| event.time) {
+            self.events.sort_by_key(|event| event.time);
+        }
     }
 
     #[inline]
@@ -83,11 +87,12 @@ impl UserFunnelState {
         for event in events {
             let terms = self.terms_of(event);
             let gap = (event.time - std::mem::replace(&mut previous, event.time)) as u64;
-            wire::put(body, (gap, (terms.len() as u32) << 1 | u32::from(event.fingerprint != 0)));
+            wire::put_number(body, gap);
+            wire::put_number(body, (terms.len() as u64) << 1 | u64::from(event.fingerprint != 0));
             if event.fingerprint != 0 {
-                wire::put(body, event.fingerprint.to_le_bytes());
+                body.extend_from_slice(&event.fingerprint.to_le_bytes());
             }
-            body.extend_from_slice(terms);
+            wire::append(body, terms);
         }
         wire::put_piece(out, first, body);
     }
@@ -108,7 +113,7 @@ impl UserFunnelState {
 
 /// A stored log without its events before `horizon` and in one chunk, or `None` if it is good as it is.
 pub fn tidy(stored: &[u8], horizon: Millis) -> Option<Vec<u8>> {
-    wire::pieces::<Millis>(stored).enumerate().find(|&(at, (first, _))| first < horizon || at >= MAX_CHUNKS)?;
+    wire::timed_pieces(stored).enumerate().find(|&(at, (first, _))| first < horizon || at >= MAX_CHUNKS)?;
     let mut log = UserFunnelState::default();
     log.load(stored, horizon);
     Some(log.to_stored())

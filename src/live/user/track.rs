@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
 
-use super::visitor::Folds;
+use super::folds::Folds;
 use super::{Change, UserFunnelState};
 use crate::matching::{Mark, Planned, Role, Rules};
 use crate::model::Millis;

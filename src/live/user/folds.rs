@@ -1,0 +1,159 @@
+//! One funnel's attempts before and after a change to a user's log, and what their difference does to the rollups.
+
+use std::ops::RangeInclusive;
+
+use super::days::{Reach, add_reach, refile};
+use super::{Change, UserFunnelState};
+use crate::live::{cells::Ledger, dictionary::Dictionary, wire};
+use crate::matching::{Attempt, Attempts, Mark, Matcher, Planned};
+use crate::model::{Day, Millis};
+
+/// One entry's attempt in the old fold and in the new.
+pub type Pair<'a> = (Option<Attempt<'a>>, Option<Attempt<'a>>);
+
+#[derive(Debug, Default)]
+pub struct Folds {
+    pub matcher: Matcher,
+    pub old: Attempts,
+    pub new: Attempts,
+    pub view: Vec<Mark>,
+    entries: Vec<Entry>,
+    days: [Vec<Reach>; 2],
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Entry {
+    event: u32,
+    day: Day,
+    /// How many steps its attempt reached in the old fold and in the new; 0 where there is none.
+    reached: [u8; 2],
+}
+
+impl Folds {
+    /// Records the difference over a whole track. If all from `appended_at` on is new, one fold serves for both.
+    #[inline]
+    pub fn refold(
+        &mut self,
+        ledger: &mut Ledger,
+        funnel: u32,
+        planned: &Planned,
+        log: &UserFunnelState,
+        track: &mut [Mark],
+        appended_at: Option<Millis>,
+    ) {
+        let follower = Follower { planned, log, entries: ledger.entries(funnel) };
+        if appended_at.is_some() {
+            follower.follow(&mut self.matcher, &ledger.dictionary, track, &mut self.new);
+        } else {
+            for (attempts, absent) in [(&mut self.old, Change::Added), (&mut self.new, Change::Removed)] {
+                self.view.clear();
+                self.view.extend(track.iter().filter(|mark| log.events[mark.event as usize].change != absent));
+                follower.follow(&mut self.matcher, &ledger.dictionary, &mut self.view, attempts);
+            }
+        }
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.clear();
+        let mut record = |(old, new): Pair<'_>| {
+            let Some(attempt) = new.or(old) else { return };
+            let reached = [old, new].map(|attempt| attempt.map_or(0, |attempt| attempt.times.len() as u8));
+            entries.push(Entry { event: attempt.entry, day: ledger.reach(funnel, &attempt).0, reached });
+            if differ(&old, &new) {
+                ledger.record(funnel, log, old, new);
+            }
+        };
+        match appended_at {
+            Some(time) => self.new.iter().for_each(|new| record((until(time, new, log), Some(new)))),
+            None => self.pairs(log).for_each(record),
+        }
+        self.entries = entries;
+        if self.entries.iter().any(|entry| entry.reached[0] != entry.reached[1]) {
+            self.record_users(ledger, funnel, planned, log);
+        }
+    }
+
+    /// Entries that both logs have come in the same order in both folds.
+    pub fn pairs<'a>(&'a self, log: &'a UserFunnelState) -> impl Iterator<Item = Pair<'a>> {
+        let change = |attempt: &Attempt<'_>| log.events[attempt.entry as usize].change;
+        let (mut old, mut new) = (self.old.iter().peekable(), self.new.iter().peekable());
+        std::iter::from_fn(move || match (old.peek().map(change), new.peek().map(change)) {
+            (None, None) => None,
+            (Some(Change::Removed), _) => Some((old.next(), None)),
+            (_, Some(Change::Added)) => Some((None, new.next())),
+            _ => Some((old.next(), new.next())),
+        })
+    }
+
+    /// Refiles the user in the totals and under each label.
+    #[inline]
+    fn record_users(&mut self, ledger: &mut Ledger, funnel: u32, planned: &Planned, log: &UserFunnelState) {
+        let mut has_all_days = false;
+        for segment in 0..=planned.segments.len() {
+            let label = |ledger: &Ledger, entry: &Entry| ledger.label(planned, segment, log.terms(entry.event));
+            let first = label(ledger, &self.entries[0]);
+            // As a rule a user has one label, and so the same days under it as in the totals.
+            if segment == 0 || self.entries[1..].iter().all(|entry| wire::same(label(ledger, entry), first)) {
+                if !std::mem::replace(&mut has_all_days, true) {
+                    list_days(&mut self.entries, &mut self.days);
+                }
+                refile(&self.days[0], &self.days[1], |filing, sign| ledger.file(funnel, segment, first, filing, sign));
+                continue;
+            }
+            has_all_days = false;
+            self.entries.sort_by_key(|entry| (label(ledger, entry), entry.day));
+            let mut rest = &mut self.entries[..];
+            while let Some(shared) = rest.first().map(|entry| label(ledger, entry)) {
+                let group;
+                (group, rest) = rest.split_at_mut(rest.partition_point(|entry| label(ledger, entry) <= shared));
+                list_days(group, &mut self.days);
+                refile(&self.days[0], &self.days[1], |filing, sign| ledger.file(funnel, segment, shared, filing, sign));
+            }
+        }
+    }
+}
+
+struct Follower<'a> {
+    planned: &'a Planned,
+    log: &'a UserFunnelState,
+    entries: RangeInclusive<Millis>,
+}
+
+impl Follower<'_> {
+    #[inline]
+    fn follow(&self, matcher: &mut Matcher, dictionary: &Dictionary, track: &mut [Mark], attempts: &mut Attempts) {
+        let rules = &self.planned.rules;
+        attempts.reset(rules.steps);
+        match self.planned.held {
+            None => matcher.follow(rules, track, &self.entries, attempts),
+            Some(held) => {
+                let value = |mark: &Mark| dictionary.attribute(self.log.terms(mark.event), held);
+                matcher.follow_each(rules, track, value, &self.entries, attempts);
+            }
+        }
+    }
+}
+
+/// Whether rollups would show a difference. Which breaker ended an attempt is none.
+#[inline]
+pub fn differ(old: &Option<Attempt<'_>>, new: &Option<Attempt<'_>>) -> bool {
+    let (Some(old), Some(new)) = (old, new) else { return true };
+    old.ended_by.is_some() != new.ended_by.is_some() || !old.times.iter().eq(new.times)
+}
+
+/// An attempt as it stood before the events from `time` on.
+#[inline]
+fn until<'a>(time: Millis, attempt: Attempt<'a>, log: &UserFunnelState) -> Option<Attempt<'a>> {
+    let reached = attempt.times.iter().take_while(|&&at| at < time).count();
+    let ended_by = attempt.ended_by.filter(|&breaker| log.events[breaker as usize].time < time);
+    (reached > 0).then(|| Attempt { times: &attempt.times[..reached], ended_by, ..attempt })
+}
+
+#[inline]
+fn list_days(entries: &mut [Entry], days: &mut [Vec<Reach>; 2]) {
+    if !entries.is_sorted_by_key(|entry| entry.day) {
+        entries.sort_by_key(|entry| entry.day);
+    }
+    for (side, days) in days.iter_mut().enumerate() {
+        days.clear();
+        entries.iter().filter(|entry| entry.reached[side] > 0).for_each(|e| add_reach(days, (e.day, e.reached[side])));
+    }
+}

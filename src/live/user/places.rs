@@ -1,0 +1,93 @@
+//! Where in a short log each predicate matched, as bits. A funnel's track is then read off without a pass over the log.
+
+use super::visitor::SHORT_LOG;
+use super::{Change, UserFunnelState};
+use crate::live::dictionary::Dictionary;
+use crate::matching::{Mark, Planned};
+use crate::model::Millis;
+
+#[derive(Debug, Default)]
+pub struct Places {
+    /// For each predicate of the plan, where its bits start; 0, where they are all clear, if it never matched.
+    starts: Vec<u32>,
+    bits: Vec<u64>,
+    words: usize,
+    matched: Vec<u32>,
+    /// The predicates of the events that are added or removed, some more than once.
+    changed: Vec<u32>,
+    first_change: Millis,
+    is_append: bool,
+}
+
+impl Places {
+    /// Takes in a log that is in time order.
+    #[inline]
+    pub fn fill(&mut self, log: &UserFunnelState, dictionary: &Dictionary, predicates: usize) {
+        self.matched.drain(..).for_each(|predicate| self.starts[predicate as usize] = 0);
+        self.starts.resize(self.starts.len().max(predicates), 0);
+        self.words = log.events.len().div_ceil(64);
+        self.bits.clear();
+        self.bits.resize(self.words * (SHORT_LOG / 16).min(log.events.len() * 2 + 1), 0);
+        self.changed.clear();
+        let first_change = log.events.iter().find(|event| event.change != Change::Kept);
+        (self.first_change, self.is_append) = (first_change.map_or(Millis::MAX, |event| event.time), true);
+        for (at, event) in log.events.iter().enumerate() {
+            self.is_append &= event.time < self.first_change || event.change == Change::Added;
+            for predicate in dictionary.predicates(log.terms_of(event)) {
+                let start = &mut self.starts[predicate as usize];
+                if *start == 0 {
+                    self.matched.push(predicate);
+                    *start = (self.matched.len() * self.words) as u32;
+                    if self.bits.len() == *start as usize {
+                        self.bits.resize(self.bits.len() * 2, 0);
+                    }
+                }
+                self.bits[*start as usize + at / 64] |= 1 << (at % 64);
+                if event.change != Change::Kept {
+                    self.changed.push(predicate);
+                }
+            }
+        }
+    }
+
+    /// The time of the first change, and whether all from then on is new.
+    pub fn changes(&self) -> (Millis, bool) {
+        (self.first_change, self.is_append)
+    }
+
+    pub fn changed_predicates(&self) -> impl Iterator<Item = u32> {
+        self.changed.iter().copied()
+    }
+
+    #[inline]
+    pub fn has(&self, predicate: u32) -> bool {
+        self.starts[predicate as usize] != 0
+    }
+
+    /// The last event that matched a predicate which some event did.
+    #[inline]
+    pub fn last(&self, predicate: u32) -> usize {
+        let words = &self.bits[self.starts[predicate as usize] as usize..][..self.words];
+        words.iter().rposition(|&word| word != 0).map_or(0, |at| at * 64 + words[at].ilog2() as usize)
+    }
+
+    #[inline]
+    pub fn track(&self, planned: &Planned, log: &UserFunnelState, track: &mut Vec<Mark>) {
+        track.clear();
+        for word in 0..self.words {
+            let bits = |predicate: u32| self.bits[self.starts[predicate as usize] as usize + word];
+            let mut any = planned.roles.iter().fold(0, |any, (predicate, _)| any | bits(*predicate));
+            while any != 0 {
+                let (bit, event) = (any.trailing_zeros(), word as u32 * 64 + any.trailing_zeros());
+                let mut mark = Mark { time: log.events[event as usize].time, event, ..Mark::default() };
+                for (predicate, role) in &planned.roles {
+                    let matches = (bits(*predicate) >> bit & 1) as u32;
+                    (mark.steps, mark.excludes) =
+                        (mark.steps | (role.steps * matches), mark.excludes | (role.excludes * matches));
+                }
+                track.push(mark);
+                any &= any - 1;
+            }
+        }
+    }
+}
