@@ -7,13 +7,12 @@ use tokio_util::sync::CancellationToken;
 use super::config::{Config, ConfigArgs};
 use super::logging;
 use crate::api::Listeners;
-use crate::node::{Input, Node, Setup};
+use crate::node::{Consent, Input, Node, Setup};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// If the store was lost or does not fit the topic or the mapping, count anew from what the log still holds.
-    #[arg(long, env = "FUNNELD_START_OVER")]
-    start_over: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     config: ConfigArgs,
 }
@@ -26,14 +25,14 @@ pub fn run(args: Args) -> Result<()> {
         (None, [_, ..]) => Input::Files(config.live.files.clone()),
         _ => bail!("give one source of events: --brokers HOSTS --topic NAME, or --events PATH"),
     };
-    serve(config, input, args.start_over, async |_| Ok(()))
+    host(config, input, args.consent, async |_| Ok(()))
 }
 
 /// Runs a process until SIGTERM or Ctrl-C. `prepare` is called once the node is up, before it counts.
-pub fn serve(
+pub fn host(
     config: Config,
     input: Input,
-    start_over: bool,
+    consent: Consent,
     prepare: impl AsyncFnOnce(&Node) -> Result<()>,
 ) -> Result<()> {
     // Each partition keeps its table files open.
@@ -50,20 +49,26 @@ pub fn serve(
         let Config { events, live, store, redis, api, history, batch, clickhouse, .. } = config;
         let (listen, stop) = (api.listen, stopping.clone());
         let setup =
-            Setup { input, live, events, store, redis, history, batch, clickhouse, listen, start_over, stopping: stop };
+            Setup { input, live, events, store, redis, history, batch, clickhouse, listen, consent, stopping: stop };
         let Some((node, counting)) = stopping.run_until_cancelled(Node::start(setup)).await.transpose()? else {
             return Ok(());
         };
         prepare(&node).await?;
         // Peers are served until the last partition has been released.
-        tokio::select! {
-            outcome = counting => outcome,
-            outcome = listeners.serve(node, CancellationToken::new()) => outcome,
-        }
+        let counted = CancellationToken::new();
+        let counting = async {
+            let _then_stop_serving = counted.drop_guard_ref();
+            Ok(counting.await)
+        };
+        tokio::try_join!(counting, listeners.serve(node, counted.clone()))?.0
     });
     // Whatever still runs holds nothing that a checkpoint needs.
     runtime.shutdown_background();
     outcome
+}
+
+pub fn serve(config: Config, input: Input, _: bool, prepare: impl AsyncFnOnce(&Node) -> Result<()>) -> Result<()> {
+    host(config, input, Consent::default(), prepare)
 }
 
 fn stop_on_signal() -> Result<CancellationToken> {

@@ -31,6 +31,8 @@ pub struct Progress {
     pub cursor: Vec<u8>,
     /// The number of the last erasure applied.
     pub erasures: u64,
+    /// Records up to this time were never read: a first start skipped them, or they were deleted too soon.
+    pub gap_until: Option<Millis>,
     /// A user was seen both here and in another partition.
     pub splits_users: bool,
     /// The newest time of any event, but no later than its receipt.
@@ -46,11 +48,6 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// A first start at `next_offset`. If that skips the log up to some time, counts are whole only after it.
-    pub fn start(next_offset: i64, skipped_until: Option<Millis>) -> Self {
-        Self { next_offset, span: skipped_until.map(|until| (Millis::MIN, until)), ..Self::default() }
-    }
-
     /// State at or below this has expired. It never moves back, not even if the retention is raised.
     pub fn watermark(&self) -> Option<Millis> {
         self.watermark
@@ -81,18 +78,12 @@ pub struct Partition {
 }
 
 impl Partition {
-    /// Opens the state in `directory`; if there is none, starts from `fresh`.
-    pub fn open(
-        directory: &Path,
-        budget: Arc<Budget>,
-        retention: Millis,
-        plan: Arc<Plan>,
-        fresh: Progress,
-    ) -> Result<Self> {
+    /// Opens the state in `directory`, which may have none.
+    pub fn open(directory: &Path, budget: Arc<Budget>, retention: Millis, plan: Arc<Plan>) -> Result<Self> {
         let storage = Arc::new(Storage::open(directory, &budget.blocks)?);
         let read = |key| storage.get(key).map(Option::unwrap_or_default);
         let spilled_progress = wire::from_value::<Progress>(&read(Key::PROGRESS)?).next();
-        let progress = spilled_progress.clone().unwrap_or(fresh);
+        let progress = spilled_progress.clone().unwrap_or_default();
         let known: Vec<_> = wire::from_value::<Vec<StoredActivation>>(&read(Key::ACTIVATIONS)?).flatten().collect();
         let dictionary = Dictionary::new(wire::from_value::<Vec<u64>>(&read(Key::DICTIONARY)?).flatten().collect());
         let facts = Facts::new(wire::from_value::<Vec<Fact>>(&read(Key::FACTS)?).flatten());

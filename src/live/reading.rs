@@ -16,9 +16,10 @@ use crate::rollup::{Counts, Group, Tally};
 pub type DayTotals = (u32, Day, Vec<StepTotals>);
 
 impl Partition {
-    /// For each of the plan's funnels, the id of its activation and the time up to which entries were not counted.
+    /// For each of the plan's funnels, the id of its activation and the time after which its counts are whole.
     pub fn activations(&self) -> impl Iterator<Item = (u32, Option<Millis>)> {
-        self.ledger.activations().map(|stored| (stored.id, Some(stored.since).filter(|&since| since != Millis::MIN)))
+        let whole_after = |since| Some(since).filter(|&since| since != Millis::MIN).max(self.progress.gap_until);
+        self.ledger.activations().map(move |stored| (stored.id, whole_after(stored.since)))
     }
 
     /// The totals of live days that changed since the last call, or of all of them.

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::context::{Compiled, Context, Log, blocking};
+use super::context::{Compiled, Context, blocking};
+use super::log::Log;
 use super::metrics;
 use crate::kafka::Start;
 use crate::live::UserSample;

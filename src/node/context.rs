@@ -9,9 +9,9 @@ use anyhow::{Context as _, Result};
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
-use super::{Settings, outbox::Outbox, peers::Peers, task::Task};
+use super::{Settings, log::Log, outbox::Outbox, peers::Peers, task::Task};
 use crate::catalog::{Catalog, Definitions, Seen};
-use crate::kafka::{self, Start};
+use crate::kafka::Start;
 use crate::live::Budget;
 use crate::matching::Plan;
 use crate::publish::Publisher;
@@ -32,18 +32,11 @@ impl Compiled {
     }
 }
 
-/// The topic, where events come from one.
-pub struct Log {
-    pub topic: kafka::Topic,
-    pub start: Start,
-    /// Offsets for the group's member to commit, by partition.
-    pub commits: Mutex<BTreeMap<u32, i64>>,
-}
-
 pub struct Context {
     pub settings: Settings,
     pub events: decode::Settings,
     pub stores_events: bool,
+    /// The topic, where events come from one.
     pub log: Option<Arc<Log>>,
     pub store: Store,
     pub catalog: Catalog,

@@ -10,7 +10,8 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Context, Log};
+use super::context::Context;
+use super::log::Log;
 use super::ownership::Ownership;
 use super::worker::Workers;
 use crate::kafka::{self, Assignment, Member};

@@ -9,11 +9,10 @@ use tokio::time::{MissedTickBehavior, interval_at, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::Checkpointer;
-use super::context::{Context, Log, blocking};
+use super::context::{Context, blocking};
+use super::metrics;
 use super::task::{Checkpointed, State, Task};
 use super::worker::Workers;
-use super::{feed, metrics};
-use crate::kafka::Start;
 use crate::live::{Partition, Progress};
 use crate::store::{Lease, Refusal};
 
@@ -73,22 +72,19 @@ impl Ownership {
         blocking(move || {
             let asked_at = Instant::now();
             let resumes_at = stored.as_ref().map(|progress| progress.next_offset);
-            let located = context.log.as_ref().map(|log| locate(log, partition, resumes_at)).transpose()?;
-            let (fresh, end) = located.unzip();
             let (compiled, retention) = (context.compiled.read().clone(), context.settings.retention.0);
-            let state = Partition::open(
-                &directory,
-                context.budget.clone(),
-                retention,
-                compiled.plan.clone(),
-                fresh.unwrap_or_default(),
-            )?;
-            let Progress { next_offset, records_read, .. } = state.progress;
-            if resumes_at.is_some_and(|offset| offset != next_offset) {
+            let mut state = Partition::open(&directory, context.budget.clone(), retention, compiled.plan.clone())?;
+            if resumes_at.is_some_and(|offset| offset != state.progress.next_offset) {
                 anyhow::bail!(Refusal(format!(
                     "the state of partition {partition} is not the one that its manifest describes"
                 )));
             }
+            let end = context
+                .log
+                .as_ref()
+                .map(|log| log.locate(partition, &mut state.progress, resumes_at.is_none()))
+                .transpose()?;
+            let Progress { next_offset, records_read, .. } = state.progress;
             let state_bytes = state.storage().bytes_on_disk();
             let history = context.batch.history_writer(partition, &events)?;
             let task = Task::new(partition, epoch, State::new(state, history, &compiled));
@@ -102,8 +98,12 @@ impl Ownership {
 
     async fn checkpoint_until_released(&self, task: &Arc<Task>, mut checkpointer: Checkpointer) -> Result<()> {
         let (context, directory) = (&self.context, self.directory("checkpoint"));
-        // The first checkpoint fixes where a first start began.
-        if checkpointer.lease.progress().is_none() {
+        // A checkpoint at once fixes where a first start began, or a gap was accepted.
+        if checkpointer
+            .lease
+            .progress()
+            .is_none_or(|stored| stored.next_offset != task.standing().checkpoint.next_offset)
+        {
             checkpointer.commit(context, task, &directory).await?;
         }
         let period = context.settings.checkpoint_interval.to_std();
@@ -130,20 +130,4 @@ impl Ownership {
     fn directory(&self, purpose: &str) -> PathBuf {
         self.context.settings.state_dir.join(format!("partitions/{}/{purpose}", self.partition))
     }
-}
-
-/// Where a partition with no checkpoint starts, and where its log ends. Refuses a checkpoint that is outside the log.
-fn locate(log: &Log, partition: u32, resumes_at: Option<i64>) -> Result<(Progress, i64)> {
-    let offset = |position| log.topic.offsets(&[partition], position).map(|offsets| offsets[0]);
-    let (start, end) = (offset(Start::Earliest)?, offset(Start::Latest)?);
-    if let Some(next_offset) = resumes_at {
-        feed::check_range(partition, next_offset, start, end)?;
-        return Ok((Progress::default(), end));
-    }
-    let fresh = match log.start {
-        Start::Earliest => Progress::start(start, None),
-        Start::Latest => Progress::start(end, Some(crate::now())),
-        Start::At(time) => Progress::start(offset(log.start)?, Some(time - 1)),
-    };
-    Ok((fresh, end))
 }

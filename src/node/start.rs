@@ -10,8 +10,9 @@ use anyhow::{Context as _, Result, bail};
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Compiled, Context, Log, blocking};
+use super::context::{Compiled, Context, blocking};
 use super::group::{self, Holdings};
+use super::log::Log;
 use super::{Input, Node, Settings, chores, metrics, outbox::Outbox, peers::Peers, worker::Workers};
 use crate::catalog::{Catalog, Seen};
 use crate::decode::Decoder;
@@ -22,6 +23,17 @@ use crate::store::{self, Objects, Refusal, Store, Stream};
 use crate::{batch, clickhouse, decode, history, kafka};
 
 const SAMPLED_RECORDS: i64 = 500;
+
+/// The losses that the operator accepts, each of which would otherwise stop the process.
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+pub struct Consent {
+    /// If the store was lost or does not fit the topic or the mapping, count anew from what the log still holds.
+    #[arg(long, env = "FUNNELD_START_OVER")]
+    pub start_over: bool,
+    /// If Kafka has deleted records that were not yet counted, go on without them. Answers say so.
+    #[arg(long, env = "FUNNELD_ACCEPT_GAP")]
+    pub accept_gap: bool,
+}
 
 pub struct Setup {
     pub input: Input,
@@ -34,8 +46,7 @@ pub struct Setup {
     pub clickhouse: clickhouse::Settings,
     /// Where this process's API listens.
     pub listen: SocketAddr,
-    /// Whether to begin a new generation if the store does not fit the stream, or was lost.
-    pub start_over: bool,
+    pub consent: Consent,
     /// Cancelled by the caller to stop the process, and by the process when it must stop.
     pub stopping: CancellationToken,
 }
@@ -50,13 +61,19 @@ impl Node {
         let mut stream = Stream { partitions: 1, mapping: setup.events.fingerprint(), ..Stream::default() };
         let (mut log, mut outbox) = (None, Outbox::default());
         if let Input::Kafka(settings) = &setup.input {
-            let topic = Log { topic: kafka::Topic::new(settings)?, start: settings.start, commits: Mutex::default() };
+            let topic = Log {
+                topic: kafka::Topic::new(settings)?,
+                start: settings.start,
+                accepts_gap: setup.consent.accept_gap,
+                commits: Mutex::default(),
+            };
             let kafka::Description { id, partitions } = describe(log.insert(Arc::new(topic))).await;
             (stream.group, stream.topic) = (settings.group.clone(), settings.topic().to_owned());
             (stream.topic_id, stream.partitions, outbox) = (id, partitions, Outbox::new(settings)?);
         }
         let store =
-            Store::open(Objects::connect(&setup.store, &setup.live.state_dir)?, &stream, setup.start_over).await?;
+            Store::open(Objects::connect(&setup.store, &setup.live.state_dir)?, &stream, setup.consent.start_over)
+                .await?;
         if let Input::Kafka(settings) = &setup.input
             && store.latest(0).await?.is_none()
         {

@@ -73,6 +73,12 @@ impl Survey {
         slowest.unwrap_or_else(|| self.standings().filter_map(|standing| standing.clock).max())
     }
 
+    /// What an answer from either path says if its range starts at `start`, before records that were never read.
+    pub fn gap(&self, start: Millis) -> Option<String> {
+        let until = self.standings().filter_map(|standing| standing.gap_until).max().filter(|&until| start <= until)?;
+        Some(format!("Earlier records were never read, so counts are complete for entries after {}.", rfc3339(until)))
+    }
+
     /// What every live answer says.
     pub fn warnings(&self) -> Vec<String> {
         let behind: Vec<_> = self.standings().filter(|s| s.is_behind).map(|standing| standing.partition).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use funneld::batch::{self, Answer, Limits, Request, Scan};
 use funneld::decode::{Decoder, Record};
-use funneld::live::{Batch, Budget, Caveats, Partition, Progress, Question};
+use funneld::live::{Batch, Budget, Caveats, Partition, Question};
 use funneld::matching::Plan;
 use funneld::model::{DAY, Event, Funnel, Millis, Query};
 use funneld::rollup::{Freshness, Response, Selection};
@@ -41,7 +41,7 @@ impl Live {
     pub fn with_memory(funnels: &[Arc<Funnel>], memory: usize) -> Self {
         let (home, budget) = (Arc::new(TempDir::new().unwrap()), Arc::new(Budget::new(memory)));
         let plan = Arc::new(Plan::new(funnels.iter().cloned()));
-        let partition = Partition::open(&home.path().join("0"), budget.clone(), RETENTION, plan, Progress::default());
+        let partition = Partition::open(&home.path().join("0"), budget.clone(), RETENTION, plan);
         Self { partition: partition.unwrap(), batch: Batch::default(), budget, home, checkpoints: 0 }
     }
 
@@ -78,7 +78,7 @@ impl Live {
     /// Goes on from a checkpoint, as after a crash.
     pub fn restore(&mut self, checkpoint: &std::path::Path) {
         let plan = self.partition.plan().clone();
-        let restored = Partition::open(checkpoint, self.budget.clone(), RETENTION, plan, Progress::default());
+        let restored = Partition::open(checkpoint, self.budget.clone(), RETENTION, plan);
         std::mem::replace(&mut self.partition, restored.unwrap()).close();
     }
 

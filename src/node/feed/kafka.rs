@@ -6,7 +6,6 @@ use super::{Feed, PATIENCE};
 use crate::kafka::{self, Delivery, Fetcher};
 use crate::live::Progress;
 use crate::node::{context::Context, intake::Intake};
-use crate::store::Refusal;
 
 pub struct Topic(Fetcher);
 
@@ -36,22 +35,4 @@ impl Feed for Topic {
             }
         });
     }
-}
-
-/// Refuses to go on from an offset that the log does not have.
-pub fn check_range(partition: u32, next_offset: i64, start: i64, end: i64) -> Result<(), Refusal> {
-    let way_out = "Count anew from what the log still holds with `funneld restore --empty`";
-    if next_offset < start {
-        let gone = format!("{} records are gone", start - next_offset);
-        return Err(Refusal(format!(
-            "partition {partition} needs offset {next_offset}, but Kafka now starts at {start}: {gone}. {way_out}"
-        )));
-    }
-    if next_offset > end {
-        return Err(Refusal(format!(
-            "partition {partition} was counted up to offset {next_offset}, but Kafka now ends at {end}: the log was cut \
-             back. Go back to an earlier checkpoint with `funneld restore`. Or: {way_out}"
-        )));
-    }
-    Ok(())
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::Result;
 use crossbeam_channel::Receiver;
 
-pub(super) use self::kafka::check_range;
 use super::context::Context;
 use super::intake::Intake;
 use crate::live::Progress;

@@ -61,7 +61,7 @@ impl Context {
         if query.count_by == CountBy::Entries && (!has_whole_days || query.cohort_by == Some(CohortBy::EntryHour)) {
             response.keep_entries_only(!has_whole_days);
         }
-        response.warnings = [survey.warnings(), doubts].concat();
+        response.warnings = survey.warnings().into_iter().chain(survey.gap(selection.start)).chain(doubts).collect();
         Ok(Live::Answer(Box::new(response)))
     }
 

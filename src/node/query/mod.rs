@@ -10,6 +10,7 @@ use self::live::Live;
 use super::{Error, Node, metrics};
 use crate::batch::{Answer, Reply, Request};
 use crate::model::{Funnel, FunnelKey, Invalid, Query, Source, check_id};
+use crate::rollup::Selection;
 
 impl Node {
     pub async fn ask(&self, request: Request) -> Result<Reply, Error> {
@@ -32,7 +33,14 @@ impl Node {
                 response.warnings.extend(vocabulary.warnings(&funnel, query));
                 ("realtime", Reply::Done(Answer::Funnel(response)))
             }
-            _ if has_batch => ("batch", self.0.batch.ask(funnel, request, vocabulary).await?),
+            _ if has_batch => {
+                let gap = self.0.survey().await.gap(Selection::new(&funnel, query, None, crate::now())?.start);
+                let mut reply = self.0.batch.ask(funnel, request, vocabulary).await?;
+                if let Reply::Done(answer) = &mut reply {
+                    answer.warnings_mut().extend(gap);
+                }
+                ("batch", reply)
+            }
             Live::Unavailable(why) => return Err(Error::Unavailable(why)),
             Live::Cannot(why) => {
                 let remedy = match query.source {

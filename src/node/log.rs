@@ -1,0 +1,46 @@
+//! The topic as a log: where a partition goes on in it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use parking_lot::Mutex;
+
+use crate::kafka::{Start, Topic};
+use crate::live::Progress;
+use crate::store::Refusal;
+
+pub struct Log {
+    pub topic: Topic,
+    pub start: Start,
+    pub accepts_gap: bool,
+    /// Offsets for the group's member to commit, by partition.
+    pub commits: Mutex<BTreeMap<u32, i64>>,
+}
+
+impl Log {
+    /// Moves `progress` to where reading begins, and returns the log's end. Refuses an offset that the log lacks.
+    pub fn locate(&self, partition: u32, progress: &mut Progress, is_first_start: bool) -> Result<i64> {
+        let offset = |position| self.topic.offsets(&[partition], position).map(|offsets| offsets[0]);
+        let (start, end, next) = (offset(Start::Earliest)?, offset(Start::Latest)?, progress.next_offset);
+        (progress.next_offset, progress.gap_until) = match self.start {
+            Start::Earliest if is_first_start => (start, None),
+            Start::Latest if is_first_start => (end, Some(crate::now())),
+            Start::At(time) if is_first_start => (offset(self.start)?, Some(time - 1)),
+            _ if (start..=end).contains(&next) => (next, progress.gap_until),
+            _ if next > end => bail!(Refusal(format!(
+                "partition {partition} was counted up to offset {next}, but Kafka now ends at {end}: the log was cut \
+                 back. Go back to an earlier checkpoint with `funneld restore`, or count anew with `funneld restore --empty`"
+            ))),
+            _ if self.accepts_gap => {
+                tracing::warn!(partition, "going on without offsets {next} to {}", start - 1);
+                (start, Some(crate::now()))
+            }
+            _ => bail!(Refusal(format!(
+                "partition {partition} needs offset {next}, but Kafka now starts at {start}: {} records are gone. Go on \
+                 without them with --accept-gap, or count anew from what the log still holds with `funneld restore --empty`",
+                start - next
+            ))),
+        };
+        Ok(end)
+    }
+}
