@@ -41,13 +41,13 @@ fn cost(funnels: &Value, parts: &[Vec<Event>]) -> f64 {
         file.append(parts[0].iter().copied());
         let mut funneld = launch.start();
         catch_up(&funneld, file.events);
-        let mut seconds = usage::cpu_seconds(&funneld.process);
+        let mut seconds = usage::running_threads_cpu_seconds(&funneld.process);
         for part in &parts[1..] {
             assert!(funneld.process.stop().success());
             file.append(part.iter().copied());
             funneld.restart();
             catch_up(&funneld, file.events);
-            seconds += usage::cpu_seconds(&funneld.process);
+            seconds += usage::running_threads_cpu_seconds(&funneld.process);
         }
         seconds
     };

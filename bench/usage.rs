@@ -15,6 +15,13 @@ pub fn cpu_seconds(process: &Process) -> f64 {
     after_name.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
+/// Finer than [`cpu_seconds`], for short runs, but without threads that have ended.
+pub fn running_threads_cpu_seconds(process: &Process) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    stats.map(|stat| first_number(&stat)).sum::<f64>() / 1e9
+}
+
 pub fn memory_mib(process: &Process) -> f64 {
     status_mib(process, "VmRSS:")
 }
@@ -25,7 +32,7 @@ pub fn peak_memory_mib(process: &Process) -> f64 {
 
 fn status_mib(process: &Process, key: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    kib_to_mib(status.split_once(key).unwrap().1)
+    first_number(status.split_once(key).unwrap().1) / 1024.0
 }
 
 pub fn open_files(process: &Process) -> f64 {
@@ -35,9 +42,9 @@ pub fn open_files(process: &Process) -> f64 {
 pub fn disk_mib(folder: &Path, du_options: &[&str]) -> f64 {
     // `du` fails when a file is deleted under it, but still prints the total.
     let printed = Command::new("du").arg("-sk").args(du_options).arg(folder).output().unwrap().stdout;
-    kib_to_mib(&String::from_utf8_lossy(&printed))
+    first_number(&String::from_utf8_lossy(&printed)) / 1024.0
 }
 
-fn kib_to_mib(text: &str) -> f64 {
-    text.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+fn first_number(text: &str) -> f64 {
+    text.split_whitespace().next().unwrap().parse().unwrap()
 }
