@@ -5,6 +5,7 @@ mod compose;
 mod dead_letters;
 mod kubernetes;
 mod monitoring;
+mod openapi;
 mod outcomes;
 mod rolling_restart;
 mod secure;
