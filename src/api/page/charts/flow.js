@@ -84,7 +84,11 @@ export function flowDiagram(paths, shape) {
         to.filled += width;
         const d = `M${x0},${y0} C${bend},${y0} ${bend},${y1} ${x1},${y1} v${width} C${bend},${y1 + width} ${bend},${y0 + width} ${x0},${y0 + width} Z`;
         const ends = shape.backwards ? [to.name, from.name] : [from.name, to.name];
-        return svg("path", { class: to.kind, d }, svg("title", {}, `${ends.join(" → ")}: ${counted(users, "users")}`));
+        return svg(
+          "path",
+          { class: from.kind === "event" ? to.kind : from.kind, d },
+          svg("title", {}, `${ends.join(" → ")}: ${counted(users, "users")}`),
+        );
       });
   }
 

@@ -1,5 +1,7 @@
 // Numbers, times and funnels in words.
 
+import { shortDay } from "./days.js";
+
 /** @import { Definition, Filter, Names, Unit } from "./types.js" */
 
 const whole = new Intl.NumberFormat("en");
@@ -50,7 +52,10 @@ export function duration(seconds) {
 }
 
 /** @param {string} moment */
-export const ago = (moment) => `${duration((Date.now() - Date.parse(moment)) / 1000)} ago`;
+export function ago(moment) {
+  const seconds = (Date.now() - Date.parse(moment)) / 1000;
+  return seconds < 7 * 86400 ? `${duration(seconds)} ago` : `on ${shortDay(moment, { year: "numeric" })}`;
+}
 
 /** @param {Names} names */
 export const list = (names) => [names].flat();
@@ -69,6 +74,8 @@ export const funnelName = (funnel) => funnel.name || funnel.funnel_id;
 
 /** @param {Definition} funnel */
 export const windowOf = (funnel) => funnel.conversion_window ?? `${funnel.conversion_window_hours}h`;
+
+export const WINDOWS = ["30m", "1h", "1d", "7d", "30d"];
 
 /** @type {Record<string, string>} */
 export const OPS = {

@@ -21,16 +21,19 @@ export function zScore(a, b) {
 }
 
 /**
- * Whether a score stands out at the 5% level among so many comparisons (Bonferroni).
+ * How many scores this far from 0 chance alone would give among so many comparisons.
  * @param {number} z
  * @param {number} comparisons
  */
-export function isSignificant(z, comparisons) {
+export function falseAlarms(z, comparisons) {
   // Börjesson and Sundberg's approximation of the normal tail, good to 0.3%.
   const tail =
     Math.exp((-z * z) / 2) / Math.sqrt(2 * Math.PI) / (0.661 * Math.abs(z) + 0.339 * Math.sqrt(z * z + 5.51));
-  return 2 * tail * comparisons < 0.05;
+  return 2 * tail * comparisons;
 }
+
+/** At the 5% level, over all the comparisons (Bonferroni). @type {(z: number, comparisons: number) => boolean} */
+export const isSignificant = (z, comparisons) => falseAlarms(z, comparisons) < 0.05;
 
 /**
  * The run of periods whose rate falls furthest below that of all the others.

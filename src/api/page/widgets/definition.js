@@ -1,7 +1,7 @@
 // The form for a funnel's definition. It edits a draft in place, and keeps the keys that it does not show.
 
 import { fill, h } from "../lib/dom.js";
-import { list, windowOf } from "../lib/format.js";
+import { WINDOWS, list, windowOf } from "../lib/format.js";
 import { button, checkbox, input, labelled, restructuring, select, suggesting } from "./controls.js";
 import { commaList, fieldsOf, filterRows, isComplete } from "./filters.js";
 import { card } from "./panel.js";
@@ -88,7 +88,7 @@ export function definitionForm(draft, editing) {
         { class: "fields" },
         labelled(
           "Time to finish",
-          suggesting("window", windowOf(draft), () => ["30m", "1h", "1d", "7d", "30d"], setWindow, {
+          suggesting("window", windowOf(draft), () => WINDOWS, setWindow, {
             required: true,
             placeholder: "30m, 24h, 7d",
           }),

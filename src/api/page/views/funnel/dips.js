@@ -4,7 +4,7 @@ import { ask } from "../../lib/api.js";
 import { shortDay } from "../../lib/days.js";
 import { h } from "../../lib/dom.js";
 import { fieldName, list, percent, ratio } from "../../lib/format.js";
-import { deepestDip, isSignificant } from "../../lib/stats.js";
+import { deepestDip, falseAlarms, isSignificant } from "../../lib/stats.js";
 import { change } from "../../lib/url.js";
 import { button, checkbox } from "../../widgets/controls.js";
 import { fieldsOf, valuesOf } from "../../widgets/filters.js";
@@ -97,9 +97,11 @@ function findDips(groups, steps) {
     });
   });
   // Stretches overlap, so there are about as many independent ones as days.
-  const strong = found.filter(
-    (dip) => dip.z < 0 && dip.low < dip.usual * (1 - LEAST_LOSS) && isSignificant(dip.z, dip.days * found.length),
-  );
+  const strong = found
+    .filter(
+      (dip) => dip.z < 0 && dip.low < dip.usual * (1 - LEAST_LOSS) && falseAlarms(dip.z, dip.days * found.length) < 1,
+    )
+    .map((dip) => ({ ...dip, sure: isSignificant(dip.z, dip.days * found.length) }));
   strong.sort((a, b) => a.z - b.z);
   const isEcho = (/** @type {(typeof found)[number]} */ dip, /** @type {number} */ at) =>
     strong.slice(0, at).some((other) => other.into === dip.into && other.from <= dip.to && dip.from <= other.to);
@@ -107,7 +109,7 @@ function findDips(groups, steps) {
 }
 
 /** @type {(funnel: Definition, dip: ReturnType<typeof findDips>[number], at: number) => HTMLElement} */
-function dipItem(funnel, { by, name, into, low, usual, from, to }, at) {
+function dipItem(funnel, { by, name, into, low, usual, from, to, sure }, at) {
   const when = from === to ? `on ${shortDay(from)}` : `from ${shortDay(from)} to ${shortDay(to)}`;
   const plot = () => {
     change({ leg: String(into), by, mark: `${from}_${to}` });
@@ -119,6 +121,7 @@ function dipItem(funnel, { by, name, into, low, usual, from, to }, at) {
     by && ` where ${fieldName(by)} is `,
     by && h("b", {}, name),
     `. It is usually ${percent(usual)}.`,
+    !sure && h("span", { class: "badge" }, "may be chance"),
   ];
   return h("li", {}, h("p", {}, words), button(`dip-${at}`, "Show", plot));
 }

@@ -5,7 +5,7 @@ import { ask, get, latestDay, pathOf, repeat } from "../../lib/api.js";
 import { toCsv } from "../../lib/csv.js";
 import { zoneOf } from "../../lib/days.js";
 import { download, fill, h } from "../../lib/dom.js";
-import { count, duration, eventName, fieldName, funnelName, percent, windowOf } from "../../lib/format.js";
+import { count, duration, eventName, fieldName, funnelName, percent } from "../../lib/format.js";
 import { change, link } from "../../lib/url.js";
 import { button } from "../../widgets/controls.js";
 import { card, empty, freshness, loader, row, stat, table, warnings } from "../../widgets/panel.js";
@@ -129,13 +129,7 @@ function describe(funnel) {
   const order = { strict: "no step skipped", consecutive: "nothing in between" }[funnel.order_mode ?? ""];
   const held = funnel.hold_constant?.map((field) => `same ${fieldName(field)}`) ?? [];
   const excluded = funnel.exclusions?.map((rule) => `ended by ${eventName(rule.event_type)}`) ?? [];
-  return h(
-    "span",
-    {},
-    [`Within ${windowOf(funnel)}`, order, ...held, ...excluded, `days in ${zoneOf(funnel)}`]
-      .filter(Boolean)
-      .join(" · "),
-  );
+  return h("span", {}, [`Days in ${zoneOf(funnel)}`, order, ...held, ...excluded].filter(Boolean).join(" · "));
 }
 
 /** @param {Answer} answer */

@@ -2,7 +2,7 @@
 
 import { plus, span } from "../../lib/days.js";
 import { fill, h } from "../../lib/dom.js";
-import { fieldName, list } from "../../lib/format.js";
+import { WINDOWS, fieldName, list, windowOf } from "../../lib/format.js";
 import { change, here } from "../../lib/url.js";
 import { checkbox, input, select, toggle, unitHint, unitOf, unitToggle } from "../../widgets/controls.js";
 import { fieldsOf, filterRows, isComplete } from "../../widgets/filters.js";
@@ -31,9 +31,10 @@ const filtersOf = (params) => JSON.parse(params.filters ?? "[]");
 /** @type {(tenant: string, funnel: Definition, latest: string, params: Params) => Query} */
 export function queryOf(tenant, funnel, latest, params) {
   const { from, to } = daysOf(latest, params);
+  const adHoc = { ...funnel, conversion_window: params.within, conversion_window_hours: undefined };
   return {
     tenant_id: tenant,
-    funnel_id: funnel.funnel_id,
+    ...(params.within ? { funnel: adHoc } : { funnel_id: funnel.funnel_id }),
     time_range: { start: from || undefined, end: to ? span(to).end : undefined },
     count_by: unitOf(params.unit),
     complete_only: Boolean(params.closed),
@@ -46,6 +47,8 @@ export function toolbar(funnel, seen, latest, first) {
   const types = () => list(funnel.steps[0]?.event_type ?? []);
   const [presets, choices, conditions, hint] = [h("div"), h("div", { class: "controls" }), h("div"), h("div")];
   const live = (funnel.segments ?? []).map((fields) => list(fields).join(","));
+  /** @type {Option[]} */
+  const windows = [...new Set([windowOf(funnel), ...WINDOWS])].map((time, at) => [at ? time : "", `Within ${time}`]);
   const setDates = () => change({ range: from.value || to.value ? "" : "all", from: from.value, to: to.value });
   const typedDate = afterTyping(setDates);
   const from = input("from", "", typedDate, { type: "date", max: "9998-12-31", "aria-label": "First day" });
@@ -74,6 +77,9 @@ export function toolbar(funnel, seen, latest, first) {
       unitToggle(unitOf(params.unit), (unit) => change({ unit })),
       select("by", [["", "No segments"], ...options], params.by ?? "", (by) => change({ by }), {
         "aria-label": "Segment by",
+      }),
+      select("within", windows, params.within ?? "", (within) => change({ within }), {
+        "aria-label": "Time to finish",
       }),
       checkbox(
         "closed",
