@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = &embed![
     "charts/flow.js",
     "charts/lines.js",
     "icon.svg",
+    "layout.css",
     "lib/api.js",
     "lib/csv.js",
     "lib/days.js",

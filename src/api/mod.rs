@@ -57,11 +57,6 @@ impl Listeners {
         Ok(Self { api, settings: settings.clone(), access, probed, probes })
     }
 
-    /// The API's address, with the real port if 0 was asked for.
-    pub fn address(&self) -> std::io::Result<SocketAddr> {
-        self.api.local_addr()
-    }
-
     /// Serves until `shutdown`, and then gives the requests in flight a moment to end.
     pub async fn serve(self, node: Node, shutdown: CancellationToken) -> anyhow::Result<()> {
         let Self { api, settings, access, probed, probes: _probes } = self;

@@ -196,7 +196,8 @@ mod tests {
     use crate::catalog::MAX_FUNNELS_PER_TENANT;
 
     fn written(tenant: &str, id: usize) -> serde_json::Value {
-        json!({"tenant_id": tenant, "funnel_id": format!("f{id}"), "steps": [{"event_type": "a"}], "conversion_window": "1h"})
+        let steps = json!([{"event_type": "a"}]);
+        json!({"tenant_id": tenant, "funnel_id": format!("f{id}"), "steps": steps, "conversion_window": "1h"})
     }
 
     fn funnel(tenant: &str, id: usize) -> Funnel {

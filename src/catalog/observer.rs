@@ -12,7 +12,7 @@ use crate::{
     model::Event,
 };
 
-/// A value is kept once this many users have had it, so that ids, addresses and the like never are.
+/// A value is kept once this many users have had it, so that a user's own id, address and the like are not.
 const USERS_PER_VALUE: usize = 3;
 const MAX_VALUE_BYTES: usize = 100;
 /// The gap between two sampled events of a type grows up to this.
@@ -122,5 +122,19 @@ impl Reader<'_> {
             self.probation.remove(&key);
             self.grew |= self.known.add_value(path, text);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_events_are_read_but_the_first_with_each_wanted_field_is() {
+        let mut kind = Kind::default();
+        let read = (0..1_000_000).filter(|_| kind.is_due(&[0, 3])).count();
+        assert!((200..400).contains(&read), "{read}");
+        assert!(kind.is_due(&[3, 200]));
+        assert!(!kind.is_due(&[200]));
     }
 }

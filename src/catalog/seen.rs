@@ -6,6 +6,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -156,12 +157,16 @@ impl Seen {
 }
 
 async fn keep_in_step(shared: Weak<Shared>) {
+    let mut took = Duration::ZERO;
     loop {
-        tokio::time::sleep(POLL).await;
+        // With very many tenants the document is large, and sharing it must not crowd out the counting.
+        tokio::time::sleep((took * 20).clamp(POLL, 30 * POLL)).await;
+        let started = Instant::now();
         let Some(seen) = shared.upgrade().map(Seen) else { return };
         seen.0.spare_reads.fetch_max(SPARE_READS, Relaxed);
         if let Err(error) = seen.sync().await {
             tracing::debug!("cannot share the event types and fields seen; will try again: {error:#}");
         }
+        took = started.elapsed();
     }
 }

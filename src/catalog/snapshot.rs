@@ -44,11 +44,12 @@ impl<T: Serialize + DeserializeOwned> Snapshot<T> {
         if numbers.last().is_some_and(|newest| *newest >= number + KEPT) {
             return Ok(false);
         }
-        self.number = number;
         let old: Vec<_> = numbers.into_iter().filter(|old| old + KEPT <= number).collect();
         if let Err(error) = self.documents.delete(old).await {
             tracing::debug!("old documents stay until the next write: {error:#}");
         }
+        // Last, so that a caller who is cancelled before it has taken the document in will read it as new.
+        self.number = number;
         Ok(true)
     }
 }

@@ -28,7 +28,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "21d")]
     past: Duration,
     /// How busy the shop is.
-    #[arg(long, value_name = "N", default_value_t = 14_000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 14_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     visits_per_day: u32,
     /// Where to make the folder for its state, which it removes when it stops [default: the temporary folder].
     #[arg(long, value_name = "DIR")]
@@ -40,6 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     logging::start(logging::LogFormat::Text, "error");
     ensure!(past.0 <= 366 * DAY, "--past must be 366d or less");
     ensure!(listen.ip().is_loopback(), "the demo has no tokens, so --listen must be a loopback address");
+    ensure!(listen.port() != 0, "--listen needs a port to print, such as 127.0.0.1:8080");
     let parent = state_dir.unwrap_or_else(std::env::temp_dir);
     let folder = std::fs::create_dir_all(&parent)
         .and_then(|()| tempfile::TempDir::with_prefix_in("funneld-demo-", &parent))

@@ -1,6 +1,6 @@
 //! A made-up shop: visits arrive with the time of day, browse, and now and then buy. Pure and seeded.
 
-use std::{cmp::Reverse, collections::BinaryHeap, f64::consts::TAU, fmt::Write};
+use std::{cmp::Reverse, collections::BinaryHeap, f64::consts::TAU};
 
 use fastrand::Rng;
 
@@ -181,17 +181,11 @@ impl<'a> Visit<'a> {
         let rng = &mut self.shop.rng;
         self.time += (typical as f64 * (2.0 * (rng.f64() + rng.f64() + rng.f64() - 1.5)).exp()) as Millis;
         self.shop.events += 1;
-        let mut json = String::with_capacity(256);
-        _ = write!(
-            json,
-            r#"{{"event_id":"e{}","user_id":"u{}","event_type":"{event_type}","timestamp":"{}","country":"{}","device":"{}","channel":"{}","properties":{{{properties}}}}}"#,
-            self.shop.events,
-            self.user,
-            rfc3339(self.time),
-            self.country.0,
-            self.device.0,
-            self.channel.0,
-        );
+        let (id, user, time) = (self.shop.events, self.user, rfc3339(self.time));
+        let (country, device, channel) = (self.country.0, self.device.0, self.channel.0);
+        let what = format!(r#""event_id":"e{id}","user_id":"u{user}","event_type":"{event_type}""#);
+        let context = format!(r#""country":"{country}","device":"{device}","channel":"{channel}""#);
+        let json = format!(r#"{{{what},"timestamp":"{time}",{context},"properties":{{{properties}}}}}"#);
         let mut at = self.time;
         if self.device.0 != "desktop" && self.chance(0.02) {
             at += self.shop.rng.i64(0..10 * MINUTE);

@@ -28,7 +28,8 @@ fn events() -> Vec<Value> {
 }
 
 fn funnel(tenant: &str, id: &str) -> Value {
-    json!({"tenant_id": tenant, "funnel_id": id, "conversion_window": "1h", "steps": [{"event_type": "visit"}, {"event_type": "buy"}]})
+    let steps = json!([{"event_type": "visit"}, {"event_type": "buy"}]);
+    json!({"tenant_id": tenant, "funnel_id": id, "conversion_window": "1h", "steps": steps})
 }
 
 /// A pod that reads `events`, with the funnel `filed` in each tenant.

@@ -118,10 +118,11 @@ impl Browser {
         });
     }
 
-    /// Uncaught exceptions, and whatever the content security policy blocked.
+    /// Uncaught exceptions, missing files, and whatever the content security policy blocked.
     pub fn errors(&self) -> Vec<Value> {
         let log = self.call("/se/log", json!({"type": "browser"})).unwrap();
-        log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()
+        let is_refusal = |entry: &Value| entry["source"] == "network" && entry.to_string().contains("/v1/");
+        log.as_array().unwrap().iter().filter(|entry| !is_refusal(entry)).cloned().collect()
     }
 }
 

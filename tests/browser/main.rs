@@ -13,12 +13,14 @@ const NO_ERRORS: [Value; 0] = [];
 
 /// An event on a day of April 2024.
 fn event(user: &str, event_type: &str, day: usize, minute: usize, device: &str) -> Value {
-    json!({"user_id": user, "event_type": event_type, "timestamp": format!("2024-04-{day:02}T10:{minute:02}:00Z"), "device": device})
+    let timestamp = format!("2024-04-{day:02}T10:{minute:02}:00Z");
+    json!({"user_id": user, "event_type": event_type, "timestamp": timestamp, "device": device})
 }
 
 fn funnel(id: &str, steps: [&str; 2]) -> Value {
+    let name = steps.join(" then ");
     let steps = steps.map(|name| json!({"event_type": name}));
-    json!({"funnel_id": id, "name": format!("{} to the end", steps[0]["event_type"].as_str().unwrap()), "steps": steps, "conversion_window": "1h", "segments": ["device"]})
+    json!({"funnel_id": id, "name": name, "steps": steps, "conversion_window": "1h", "segments": ["device"]})
 }
 
 fn launch(events: &[Value], funnels: &Value) -> (Launch, Scratch) {
@@ -155,6 +157,8 @@ fn a_fault_is_found_without_knowing_its_dates_and_the_url_holds_the_view() {
     browser.click("#people-next");
     browser.wait_for_text("#people .pager", "9 to 16 of 154 users");
     browser.wait_for_text("#journeys .flow .name", "help");
+    browser.click("#within [value='30m']");
+    browser.wait_for_text(".freshness", "Stored events");
     browser.click("#edit");
     browser.wait_for_text(".notice", "read-only");
     assert_eq!(browser.errors(), NO_ERRORS);

@@ -2,7 +2,7 @@
 
 import { Refusal, get, hasToken, setToken } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
-import { here, link } from "./lib/url.js";
+import { change, here, link } from "./lib/url.js";
 import { editor } from "./views/editor.js";
 import { funnelView } from "./views/funnel/index.js";
 import { operations } from "./views/operations.js";
@@ -42,6 +42,8 @@ async function route() {
     /** @type {Session} */
     const session = await get("session", signal);
     const tenant = params.tenant ?? session.tenants[0] ?? "default";
+    // A link must mean the same to a colleague whose first tenant is another.
+    if (!params.tenant && tenant !== "default") return change({ tenant }, "replace");
     /** @type {Context} */
     const context = { session, tenant, params, signal };
     drawMasthead(context, name);

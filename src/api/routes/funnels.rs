@@ -94,7 +94,8 @@ pub async fn read(State(api): State<Api>, caller: Caller, Path(key): Path<Funnel
 }
 
 /// Replace a funnel.
-#[utoipa::path(put, path = "/v1/tenants/{tenant}/funnels/{funnel}", operation_id = "replace_funnel", request_body = Definition,
+#[utoipa::path(put, path = "/v1/tenants/{tenant}/funnels/{funnel}", operation_id = "replace_funnel",
+    request_body = Definition,
     params(("tenant" = String, Path, example = "default"), ("funnel" = String, Path),
         ("If-Match" = String, Header, description = "The ETag last read, or `*`.", example = "*")),
     responses((status = OK, description = "The funnel, with its new ETag.", body = SavedFunnel)))]

@@ -31,7 +31,8 @@ pub async fn status(State(api): State<Api>, caller: Caller) -> Result<Json<Statu
 }
 
 /// List the records that were rejected most recently.
-#[utoipa::path(get, path = "/v1/rejections", responses((status = OK, description = "Over all pods.", body = Rejections)))]
+#[utoipa::path(get, path = "/v1/rejections",
+    responses((status = OK, description = "Over all pods.", body = Rejections)))]
 pub async fn rejections(State(api): State<Api>, caller: Caller) -> Result<Json<Rejections>, ApiError> {
     caller.must_be_admin()?;
     Ok(Json(Rejections { rejections: api.node.rejections().await }))

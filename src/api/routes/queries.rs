@@ -33,7 +33,7 @@ pub async fn query(State(api): State<Api>, caller: Caller, Body(mut query): Body
 
 /// List the users who reached, or dropped at, a step.
 #[utoipa::path(post, path = "/v1/funnels/users", request_body = Who, responses(
-    (status = OK, description = "A page: 1,000 users unless `limit` says otherwise, and at most 10,000.", body = People),
+    (status = OK, description = "A page of `limit` users: 1,000 by default, at most 10,000.", body = People),
     (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
 pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
     allow(&caller, &mut who.query)?;
@@ -45,7 +45,7 @@ pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<W
 
 /// List those users as CSV.
 #[utoipa::path(post, path = "/v1/funnels/users.csv", request_body = Who, responses(
-    (status = OK, description = "All of them, unless `limit` says otherwise.", body = String, content_type = "text/csv"),
+    (status = OK, description = "All, unless there is a `limit`.", body = String, content_type = "text/csv"),
     (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
 pub async fn users_csv(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
     allow(&caller, &mut who.query)?;

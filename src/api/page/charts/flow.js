@@ -82,7 +82,8 @@ export function flowDiagram(paths, shape) {
         const [y0, y1, width, bend] = [y, to.filled, thick(users), (x0 + x1) / 2];
         y += width;
         to.filled += width;
-        const d = `M${x0},${y0} C${bend},${y0} ${bend},${y1} ${x1},${y1} v${width} C${bend},${y1 + width} ${bend},${y0 + width} ${x0},${y0 + width} Z`;
+        const upper = `M${x0},${y0} C${bend},${y0} ${bend},${y1} ${x1},${y1}`;
+        const d = `${upper} v${width} C${bend},${y1 + width} ${bend},${y0 + width} ${x0},${y0 + width} Z`;
         const ends = shape.backwards ? [to.name, from.name] : [from.name, to.name];
         return svg(
           "path",

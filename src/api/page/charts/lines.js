@@ -132,7 +132,16 @@ export function lineChart(label) {
 /** @param {Pick<Series, "color" | "look">} series */
 export const swatch = ({ color, look }) => h("i", { class: `swatch ${look ?? ""}`, style: { color } });
 
-/** @type {(lines: Lines, width: number, height: number) => {x(at: number): number, y(value: number): number, indexAt(x: number): number, levels: number[], pitch: number}} */
+/**
+ * @typedef {object} Scales
+ * @property {(at: number) => number} x
+ * @property {(value: number) => number} y
+ * @property {(x: number) => number} indexAt
+ * @property {number[]} levels the values that get a grid line
+ * @property {number} pitch the distance between two points
+ */
+
+/** @type {(lines: Lines, width: number, height: number) => Scales} */
 function scales({ series, ticks, leastTop = 0 }, width, height) {
   const highest = Math.max(leastTop, ...series.flatMap((one) => one.values.map((value) => value ?? 0))) || 1;
   const rough = highest / (height > 180 ? 5 : 3);
@@ -149,8 +158,6 @@ function scales({ series, ticks, leastTop = 0 }, width, height) {
     indexAt: (x) => (x - MARGIN.left) / pitch - 0.5,
   };
 }
-
-/** @typedef {ReturnType<typeof scales>} Scales */
 
 /** @type {(lines: Lines, scale: Scales) => SVGElement[]} */
 function axes({ ticks, axis }, { x, y, levels, pitch }) {

@@ -13,7 +13,11 @@ export const dayAt = (moment, timeZone) => new Date(moment).toLocaleDateString("
 /** @type {(day: string, days: number) => string} */
 export const plus = (day, days) => new Date(Date.parse(day) + days * DAY).toISOString().slice(0, 10);
 
-/** The range from the start of one day to the end of another. @type {(first: string, last?: string) => {start: string, end: string}} */
+/**
+ * The range from the start of one day to the end of another.
+ * @param {string} first
+ * @param {string} [last]
+ */
 export const span = (first, last = first) => ({ start: first, end: plus(last, 1) });
 
 /** @type {(first: string, last: string, stride: number) => string[]} */

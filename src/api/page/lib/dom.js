@@ -2,7 +2,8 @@
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
 /** @typedef {Leaf | Leaf[] | Leaf[][]} Child */
-/** @typedef {Record<string, string | number | boolean | null | undefined | EventListener | Record<string, string>>} Props */
+/** @typedef {string | number | boolean | null | undefined} Attribute */
+/** @typedef {Record<string, Attribute | EventListener | Record<string, string>>} Props */
 
 /**
  * @template {keyof HTMLElementTagNameMap} K
@@ -48,7 +49,8 @@ function nodes(children) {
 }
 
 /**
- * Replaces an element's content. The focus stays on whatever has the same id afterwards, and a wide table stays scrolled.
+ * Replaces an element's content. The focus stays on whatever has the same id afterwards,
+ * and a wide table stays scrolled.
  * @param {Element} element
  * @param {...Child} children
  */

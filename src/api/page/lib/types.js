@@ -3,7 +3,11 @@
 /** @typedef {string | string[]} Names */
 /** @typedef {"users" | "entries"} Unit */
 /** @typedef {{field: string, op: string, value?: unknown}} Filter */
-/** @typedef {{event_type: Names, filters?: Filter[], step_index?: number, from_step?: number, to_step?: number}} Rule */
+
+/**
+ * A step or an exclusion.
+ * @typedef {{event_type: Names, filters?: Filter[], step_index?: number, from_step?: number, to_step?: number}} Rule
+ */
 
 /**
  * @typedef {object} Definition

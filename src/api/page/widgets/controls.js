@@ -15,7 +15,11 @@ export const button = (id, label, onclick, props) => h("button", { id, type: "bu
 
 /**
  * One of a few, side by side.
- * @type {(id: string, label: string, options: Option[], chosen: string, choose: (value: string) => void) => HTMLElement}
+ * @param {string} id
+ * @param {string} label
+ * @param {Option[]} options
+ * @param {string} chosen
+ * @param {(value: string) => void} choose
  */
 export function toggle(id, label, options, chosen, choose) {
   const buttons = options.map(([value, text]) =>
@@ -24,7 +28,13 @@ export function toggle(id, label, options, chosen, choose) {
   return h("div", { class: "toggle", role: "group", "aria-label": label }, buttons);
 }
 
-/** @type {(id: string, options: Option[], chosen: string, choose: (value: string) => void, props?: Props) => HTMLSelectElement} */
+/**
+ * @param {string} id
+ * @param {Option[]} options
+ * @param {string} chosen
+ * @param {(value: string) => void} choose
+ * @param {Props} [props]
+ */
 export function select(id, options, chosen, choose, props) {
   const items = options.map(([value, text]) => h("option", { value, selected: value === chosen }, text));
   const element = h("select", { id, onchange: () => choose(element.value), ...props }, items);
@@ -46,7 +56,11 @@ export function input(id, value, change, props) {
 
 /**
  * A text box that offers what `suggest` gives at the moment it is entered.
- * @type {(id: string, value: string, suggest: () => string[], change: (value: string) => void, props?: Props) => HTMLElement}
+ * @param {string} id
+ * @param {string} value
+ * @param {() => string[]} suggest
+ * @param {(value: string) => void} change
+ * @param {Props} [props]
  */
 export function suggesting(id, value, suggest, change, props) {
   const options = h("datalist", { id: `${id}-options` });
@@ -54,7 +68,13 @@ export function suggesting(id, value, suggest, change, props) {
   return h("span", { class: "suggesting" }, input(id, value, change, { list: options.id, onfocus, ...props }), options);
 }
 
-/** @type {(id: string, label: string, checked: boolean, change: (checked: boolean) => void, title?: string) => HTMLElement} */
+/**
+ * @param {string} id
+ * @param {string} label
+ * @param {boolean} checked
+ * @param {(checked: boolean) => void} change
+ * @param {string} [title]
+ */
 export function checkbox(id, label, checked, change, title) {
   const box = h("input", { id, type: "checkbox", checked, onchange: () => change(box.checked) });
   return h("label", { class: "check", title }, box, label);

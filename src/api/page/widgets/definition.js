@@ -125,7 +125,13 @@ export function definitionForm(draft, editing) {
   ];
 }
 
-/** @type {(id: string, label: string, names: string[], suggest: () => string[], set: (names: string[]) => void) => HTMLElement} */
+/**
+ * @param {string} id
+ * @param {string} label
+ * @param {string[]} names
+ * @param {() => string[]} suggest
+ * @param {(names: string[]) => void} set
+ */
 function nameList(id, label, names, suggest, set) {
   const element = h("div", { class: "controls" });
   const report = () => set(names.filter((name) => name.trim()));
@@ -185,7 +191,14 @@ function ruleList(kind, rules, draft, { seen, changed }) {
         suggesting(`${id}-type-${which}`, name, () => [...Object.keys(seen.event_types), "*"], type, props),
       ];
     });
-    /** @type {(name: string, sign: string, label: string, disabled: boolean, change: () => unknown, focus: string) => HTMLElement} */
+    /**
+     * @param {string} name
+     * @param {string} sign
+     * @param {string} label
+     * @param {boolean} disabled
+     * @param {() => unknown} change
+     * @param {string} focus
+     */
     const tool = (name, sign, label, disabled, change, focus) =>
       button(`${id}-${name}`, sign, () => restructure(change, focus), {
         class: "icon",
@@ -232,7 +245,13 @@ function ruleList(kind, rules, draft, { seen, changed }) {
     );
   }
 
-  /** People count steps from 1, and definitions from 0. @type {(rule: Rule, at: number, key: "from_step" | "to_step", placeholder: number | string) => HTMLElement} */
+  /**
+   * People count steps from 1, and definitions from 0.
+   * @param {Rule} rule
+   * @param {number} at
+   * @param {"from_step" | "to_step"} key
+   * @param {number | string} placeholder
+   */
   function stepNumber(rule, at, key, placeholder) {
     const type = (/** @type {string} */ text) => {
       rule[key] = text ? Number(text) - 1 : undefined;

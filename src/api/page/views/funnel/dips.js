@@ -12,8 +12,8 @@ import { card, loader } from "../../widgets/panel.js";
 import { segmentName } from "./segments.js";
 import { MOST_LINES, legName, trialOf } from "./trend.js";
 
-/** @import { Cohort, Definition, Query, Suggestions } from "../../lib/types.js" */
-/** @import { Params } from "../../lib/url.js" */
+/** @import { Cohort, Definition, Suggestions } from "../../lib/types.js" */
+/** @import { Part } from "./index.js" */
 
 /** @typedef {{by: string, name: string, cohorts: Cohort[]}} Group */
 
@@ -23,7 +23,7 @@ const FEW_VALUES = 12;
 /** With enough users every wobble is significant. A dip must also lose this share of the usual rate. */
 const LEAST_LOSS = 0.1;
 
-/** @type {(funnel: Definition, seen: Suggestions, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
+/** @type {(funnel: Definition, seen: Suggestions, signal: AbortSignal) => Part} */
 export function dipsCard(funnel, seen, signal) {
   const content = loader(signal);
   const { element, setControls } = card("dips", "Unusual days", content.element);
@@ -34,7 +34,7 @@ export function dipsCard(funnel, seen, signal) {
     (field) => hasFewValues(field) && !live.includes(field),
   );
 
-  /** @type {(query: Query, params: Params) => void} */
+  /** @type {Part["show"]} */
   function show(query, params) {
     const ways = [...new Set([...live, ...(params.deep ? others : []), params.by ?? ""])].filter(Boolean);
     const setDeep = (/** @type {boolean} */ on) => change({ deep: on ? "1" : "" });
@@ -57,7 +57,8 @@ export function dipsCard(funnel, seen, signal) {
         );
       }
       const dips = findDips(groups, funnel.steps.length);
-      const none = `No step fell unusually low in this range${ways.length ? `, overall or by ${ways.map(fieldName).join(", ")}` : ""}.`;
+      const scope = ways.length ? `, overall or by ${ways.map(fieldName).join(", ")}` : "";
+      const none = `No step fell unusually low in this range${scope}.`;
       return () =>
         dips.length
           ? h(

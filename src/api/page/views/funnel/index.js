@@ -19,6 +19,8 @@ import { trendCard } from "./trend.js";
 /** @import { Answer, Context, Definition, Query, Saved, Suggestions, View } from "../../lib/types.js" */
 /** @import { Params } from "../../lib/url.js" */
 
+/** @typedef {{element: HTMLElement, show(query: Query, params: Params): void}} Part a card that asks for itself */
+
 const REFRESH_MS = 5000;
 
 /** @type {(context: Context) => Promise<View>} */

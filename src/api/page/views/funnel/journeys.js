@@ -8,14 +8,14 @@ import { change } from "../../lib/url.js";
 import { select } from "../../widgets/controls.js";
 import { card, empty, loader, warnings } from "../../widgets/panel.js";
 
-/** @import { Definition, Paths, Query } from "../../lib/types.js" */
-/** @import { Params } from "../../lib/url.js" */
+/** @import { Definition, Paths } from "../../lib/types.js" */
+/** @import { Part } from "./index.js" */
 /** @import { Option } from "../../widgets/controls.js" */
 
 const LENGTH = 3;
 const MOST_PATHS = 1000;
 
-/** @type {(funnel: Definition, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
+/** @type {(funnel: Definition, signal: AbortSignal) => Part} */
 export function journeysCard(funnel, signal) {
   const content = loader(signal);
   const { element, setControls } = card("journeys", "Journeys", content.element);
@@ -27,7 +27,7 @@ export function journeysCard(funnel, signal) {
     ...names.map((name, step) => [`before-${step}`, `Before ${name}`]),
   ]);
 
-  /** @type {(query: Query, params: Params) => void} */
+  /** @type {Part["show"]} */
   function show(query, { path = names.length > 1 ? `dropped-${names.length - 2}` : "after-0" }) {
     const [kind, step] = path.split("-");
     const whose = kind === "dropped" ? { direction: "after", outcome: "dropped" } : { direction: kind };

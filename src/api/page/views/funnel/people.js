@@ -8,13 +8,13 @@ import { change } from "../../lib/url.js";
 import { button, select } from "../../widgets/controls.js";
 import { card, empty, loader, row, table, warnings } from "../../widgets/panel.js";
 
-/** @import { Definition, People, Person, Query } from "../../lib/types.js" */
-/** @import { Params } from "../../lib/url.js" */
+/** @import { Definition, People, Person } from "../../lib/types.js" */
+/** @import { Part } from "./index.js" */
 /** @import { Option } from "../../widgets/controls.js" */
 
 const PAGE = 8;
 
-/** @type {(funnel: Definition, signal: AbortSignal) => {element: HTMLElement, show(query: Query, params: Params): void}} */
+/** @type {(funnel: Definition, signal: AbortSignal) => Part} */
 export function peopleCard(funnel, signal) {
   const [content, file] = [loader(signal), loader(signal)];
   const { element, setControls } = card("people", "Users", [file.element, content.element]);
@@ -33,7 +33,7 @@ export function peopleCard(funnel, signal) {
       clock.format(new Date(reached_at)),
     );
 
-  /** @type {(query: Query, params: Params) => void} */
+  /** @type {Part["show"]} */
   function show(query, { who = names.length > 1 ? `dropped-${names.length - 2}` : "reached-0" }) {
     const [outcome, step] = who.split("-");
     const question = { query: { ...query, count_by: undefined }, outcome, step: Number(step) };

@@ -35,7 +35,8 @@ export function segmentsTable({ segments, steps, count_by }, by) {
     const rest = without(trialOf(sums, into), own);
     const z = zScore(own, rest);
     const text = percent(ratio(own.passed, own.tried));
-    const title = `${count(own.passed)} of ${count(own.tried)}; the other segments have ${percent(ratio(rest.passed, rest.tried))}`;
+    const elsewhere = percent(ratio(rest.passed, rest.tried));
+    const title = `${count(own.passed)} of ${count(own.tried)}; the other segments have ${elsewhere}`;
     if (!isSignificant(z, shown.length * steps.length)) return h("span", { class: "mark", title }, text);
     const [kind, sign] = z > 0 ? ["higher", "▲"] : ["lower", "▼"];
     return h(

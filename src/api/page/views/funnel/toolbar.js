@@ -42,7 +42,12 @@ export function queryOf(tenant, funnel, latest, params) {
   };
 }
 
-/** @type {(funnel: Definition, seen: Suggestions, latest: string, first: Params) => {element: HTMLElement, show(params: Params): void}} */
+/**
+ * @param {Definition} funnel
+ * @param {Suggestions} seen
+ * @param {string} latest
+ * @param {Params} first
+ */
 export function toolbar(funnel, seen, latest, first) {
   const types = () => list(funnel.steps[0]?.event_type ?? []);
   const [presets, choices, conditions, hint] = [h("div"), h("div", { class: "controls" }), h("div"), h("div")];

@@ -17,7 +17,11 @@ import { segmentName } from "./segments.js";
 
 export const MOST_LINES = 6;
 
-/** The passage into a step from the one before; 0 is the whole funnel. @type {(steps: StepRow[] | undefined, into: number) => Trial} */
+/**
+ * The passage into a step from the one before; 0 is the whole funnel.
+ * @param {StepRow[] | undefined} steps
+ * @param {number} into
+ */
 export const trialOf = (steps = [], into) => ({
   tried: steps[into ? into - 1 : 0]?.count ?? 0,
   passed: steps.at(into || -1)?.count ?? 0,
