@@ -4,12 +4,12 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{config::Config, logging, run::serve};
+use super::{config::Config, logging, run::host};
 use crate::{
     catalog::Expect,
     demo::{self, Shop},
     model::{DAY, Duration},
-    node::Input,
+    node::{Consent, Input},
 };
 
 /// Short, so that user lists and previews follow the live traffic closely.
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
     (config.api.listen, config.api.metrics_listen) = (listen, metrics_listen);
     (config.live.state_dir, config.live.checkpoint_interval) = (folder.path().to_owned(), CHECKPOINT_INTERVAL);
     let (sender, records) = crossbeam_channel::bounded(QUEUED_RECORDS);
-    serve(config, Input::Memory(records), false, async |node| {
+    host(config, Input::Memory(records), Consent::default(), async |node| {
         for funnel in demo::funnels()? {
             node.catalog().save(funnel, Expect::Absent).await?;
         }

@@ -60,7 +60,7 @@ fn wait_for_counts(browser: &Browser, within: &str, expected: &[i64]) {
 
 #[test]
 fn the_demos_numbers_move_and_equal_the_apis() {
-    let pod = Funneld::command("demo").args(["--past", "20m", "--visits-per-day", "100000"]).start();
+    let pod = Funneld::command("demo").args(["--past", "20m", "--visits-per-day", "30000"]).start();
     pod.process.wait_for_log(&pod.url("/"));
     let browser = Browser::open(&pod.url("/"));
     let query = json!({"funnel_id": "browse-to-buy", "time_range": "today", "count_by": "users"});
