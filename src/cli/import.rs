@@ -1,8 +1,81 @@
 //! `funneld import`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not available")
+use anyhow::{Result, ensure};
+
+use super::analyze::with_bar;
+use super::config::ConfigArgs;
+use crate::files::{Files, Reading, Sink};
+use crate::history::{Import, ImportWriter};
+use crate::model::{Event, rfc3339};
+use crate::store::Objects;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Files, folders, globs, `-` for standard input, or s3://, gs:// and az:// URLs.
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The tenant of events that name none [default: default].
+    #[arg(long, value_name = "ID")]
+    tenant: Option<String>,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+impl Sink for ImportWriter<'_> {
+    fn push(&mut self, event: &Event) -> Result<()> {
+        self.append(event)
+    }
+
+    fn finish(self) -> Result<()> {
+        ImportWriter::finish(self)
+    }
+}
+
+/// All of the files are added, or none.
+pub fn run(args: Args) -> Result<()> {
+    let mut config = args.config.load()?;
+    ensure!(config.history.enabled, "history is turned off, so nothing would read what is imported");
+    config.events.default_tenant = args.tenant.or(config.events.default_tenant);
+    let files = Files::open(&args.paths, &config.events)?;
+    let (runtime, objects) =
+        (tokio::runtime::Runtime::new()?, Objects::connect(&config.store, &config.live.state_dir)?);
+    runtime.block_on(objects.check_conditional_writes())?;
+    let (store, import) = (objects.to_string(), Import::begin(objects, &std::env::temp_dir())?);
+
+    let share = AtomicU64::new(0);
+    let progress = |read: f64| {
+        share.store((0.5 * read).to_bits(), Relaxed);
+        Ok(())
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let reading = Reading { fields: &[], bodies: true, threads, progress: &progress };
+    let imported = with_bar(
+        || f64::from_bits(share.load(Relaxed)),
+        || {
+            let report = files.read(&reading, |_| Ok(None), || Ok(import.writer()))?;
+            ensure!(report.accepted > 0, "the input holds no events");
+            Ok((report, runtime.block_on(import.commit())?))
+        },
+    );
+    let (report, imported) = imported?;
+
+    if imported.repeated {
+        println!("These {} events are in {store} already. Nothing was added.", imported.events);
+    } else {
+        println!("Imported {} events into {store}.", imported.events);
+    }
+    for (tenant, span) in &imported.tenants {
+        println!("  tenant {tenant:?}: from {} to {}", rfc3339(span.oldest), rfc3339(span.newest));
+    }
+    report.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let retention = config.history.retention;
+    if imported.tenants.values().any(|span| span.oldest < crate::now() - retention.0) {
+        eprintln!("warning: Events over {retention} behind the stream's clock are dropped: see history.retention.");
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 mod assemble;
 mod cells;
 mod fields;
+pub mod http;
 pub mod json;
 mod mapping;
 pub mod registry;
@@ -14,9 +15,10 @@ mod settings;
 mod shape;
 mod snowplow;
 mod time;
+pub mod typed;
 mod unpack;
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use assemble::{Arrival, Assembler};
 use cells::{Cell, Cells, Kind, Paths};
@@ -76,7 +78,7 @@ impl Decoder {
             fields: fields.to_vec(),
             reader: Reader::new(Mapping::new(settings)?, fields),
             recognised: None,
-            registry: Registry::new(&settings.registry)?,
+            registry: Registry::new(&settings.registry, &settings.shape())?,
             converted: String::new(),
         })
     }
@@ -114,15 +116,6 @@ impl Decoder {
         }
         Ok(())
     }
-}
-
-/// The text of a binary value: itself if it is UTF-8, else a UUID or hexadecimal digits.
-pub fn bytes_text(bytes: &[u8]) -> Cow<'_, str> {
-    let binary = || match uuid::Uuid::from_slice(bytes) {
-        Ok(uuid) => uuid.to_string(),
-        Err(_) => bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
-    };
-    str::from_utf8(bytes).map_or_else(|_| binary().into(), Cow::from)
 }
 
 #[inline]

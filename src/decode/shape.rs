@@ -96,11 +96,20 @@ impl Shape {
         [&self.events, &self.json_fields, &self.key_value_fields, &self.properties].into_iter().flatten()
     }
 
+    fn parts(&self) -> impl Iterator<Item = &String> {
+        let Self { tenant, user, anonymous, event_type, id, timestamp, received_at, .. } = self;
+        [tenant, user, anonymous, event_type, id, timestamp, received_at].into_iter().flatten()
+    }
+
+    /// Every name that an event's parts may be read from.
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        let others = [&self.sent_at, &self.age, &self.events, &self.properties].into_iter().flatten();
+        self.parts().chain(others).chain(self.aliases.values())
+    }
+
     /// Whether each part of an event is simply some field's text.
     pub fn is_plain(&self) -> bool {
-        let parts =
-            [&self.tenant, &self.user, &self.anonymous, &self.event_type, &self.id, &self.timestamp, &self.received_at];
-        let derived = parts.into_iter().flatten().any(|name| name.contains(['{', '[']));
+        let derived = self.parts().any(|name| name.contains(['{', '[']));
         let corrected = !self.sent_at.is_empty() || !self.age.is_empty();
         !derived && !corrected && self.packed().next().is_none() && self.aliases.is_empty() && !self.enriched_tsv
     }

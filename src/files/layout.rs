@@ -73,8 +73,8 @@ impl Table {
         let whole = simdutf8::basic::from_utf8(bytes).ok();
         let (mut row, mut scratch, mut at) = (Row::default(), String::new(), 0);
         while at < bytes.len() {
-            let Some(end) = row.split(bytes, at, self.separator) else {
-                // A quote that is never closed spoils its own line only.
+            let Some(end) = row.split(bytes, at, self.separator).filter(|_| row.well_formed) else {
+                // A stray quote spoils its own line only.
                 let end = memchr::memchr2(b'\n', b'\r', &bytes[at..]).map_or(bytes.len(), |length| at + length);
                 each(std::mem::replace(&mut at, end + 1)..end, None);
                 continue;
@@ -89,7 +89,7 @@ impl Table {
                 str::from_utf8(&bytes[span.clone()]).ok()
             });
             let fits = row.cells.iter().skip(self.columns.len()).all(Range::is_empty) && span.len() <= MAX_EVENT_BYTES;
-            let text = text.filter(|_| fits && row.well_formed).map(|text| row.unescape(text, &mut scratch));
+            let text = text.filter(|_| fits).map(|text| row.unescape(text, &mut scratch));
             each(span, text.map(|text| (text, &row.cells[..])));
         }
     }

@@ -5,12 +5,12 @@ use std::{fmt::Write, fs::File};
 use anyhow::Result;
 use arrow_array::{Array, RecordBatch, cast::AsArray, types::*};
 use arrow_schema::{DataType, TimeUnit};
-use jiff::{Timestamp, tz::Offset};
+use jiff::Timestamp;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
 use super::chunks::{Chunk, Position};
 use crate::decode::json::{self, Object};
-use crate::model::DAY;
+use crate::decode::typed;
 
 const BATCH_ROWS: usize = 256;
 
@@ -61,34 +61,26 @@ fn write_value(array: &dyn Array, row: usize, out: &mut String) {
             array.as_primitive::<$kind>().value(row)
         };
     }
-    // NaN is how data frames write a missing number.
-    let mut number = |number: &dyn std::fmt::Display| {
-        let text = number.to_string();
-        out.push_str(if json::is_number(&text) { &text } else { "null" });
-    };
     match array.data_type() {
         _ if array.is_null(row) => out.push_str("null"),
         DataType::Boolean => _ = write!(out, "{}", array.as_boolean().value(row)),
-        DataType::Int8 => number(&value!(Int8Type)),
-        DataType::Int16 => number(&value!(Int16Type)),
-        DataType::Int32 => number(&value!(Int32Type)),
-        DataType::Int64 => number(&value!(Int64Type)),
-        DataType::UInt8 => number(&value!(UInt8Type)),
-        DataType::UInt16 => number(&value!(UInt16Type)),
-        DataType::UInt32 => number(&value!(UInt32Type)),
-        DataType::UInt64 => number(&value!(UInt64Type)),
-        DataType::Float16 => number(&value!(Float16Type)),
-        DataType::Float32 => number(&value!(Float32Type)),
-        DataType::Float64 => number(&value!(Float64Type)),
-        DataType::Decimal128(..) => number(&array.as_primitive::<Decimal128Type>().value_as_string(row)),
-        DataType::Decimal256(..) => number(&array.as_primitive::<Decimal256Type>().value_as_string(row)),
+        DataType::Int8 => typed::number(value!(Int8Type), out),
+        DataType::Int16 => typed::number(value!(Int16Type), out),
+        DataType::Int32 => typed::number(value!(Int32Type), out),
+        DataType::Int64 => typed::number(value!(Int64Type), out),
+        DataType::UInt8 => typed::number(value!(UInt8Type), out),
+        DataType::UInt16 => typed::number(value!(UInt16Type), out),
+        DataType::UInt32 => typed::number(value!(UInt32Type), out),
+        DataType::UInt64 => typed::number(value!(UInt64Type), out),
+        DataType::Float16 => typed::number(value!(Float16Type), out),
+        DataType::Float32 => typed::number(value!(Float32Type), out),
+        DataType::Float64 => typed::number(value!(Float64Type), out),
+        DataType::Decimal128(..) => typed::number(array.as_primitive::<Decimal128Type>().value_as_string(row), out),
+        DataType::Decimal256(..) => typed::number(array.as_primitive::<Decimal256Type>().value_as_string(row), out),
         DataType::Utf8 => json::quote(array.as_string::<i32>().value(row), out),
-        DataType::Binary => write_bytes(array.as_binary::<i32>().value(row), out),
-        DataType::FixedSizeBinary(_) => write_bytes(array.as_fixed_size_binary().value(row), out),
-        DataType::Date32 => {
-            let midnight = Timestamp::from_millisecond(i64::from(value!(Date32Type)) * DAY);
-            write_time(midnight.map(|midnight| Offset::UTC.to_datetime(midnight).date()), out);
-        }
+        DataType::Binary => typed::bytes(array.as_binary::<i32>().value(row), out),
+        DataType::FixedSizeBinary(_) => typed::bytes(array.as_fixed_size_binary().value(row), out),
+        DataType::Date32 => typed::date(value!(Date32Type), out),
         DataType::Timestamp(unit, zone) => {
             let time = match unit {
                 TimeUnit::Second => Timestamp::from_second(value!(TimestampSecondType)),
@@ -96,10 +88,7 @@ fn write_value(array: &dyn Array, row: usize, out: &mut String) {
                 TimeUnit::Microsecond => Timestamp::from_microsecond(value!(TimestampMicrosecondType)),
                 TimeUnit::Nanosecond => Timestamp::from_nanosecond(value!(TimestampNanosecondType).into()),
             };
-            match zone {
-                Some(_) => write_time(time, out),
-                None => write_time(time.map(|wall| Offset::UTC.to_datetime(wall)), out),
-            }
+            typed::time(time, zone.is_some(), out);
         }
         DataType::Struct(fields) => {
             let columns = fields.iter().zip(array.as_struct().columns());
@@ -125,15 +114,4 @@ fn write_value(array: &dyn Array, row: usize, out: &mut String) {
         }
         _ => out.push_str("null"),
     }
-}
-
-fn write_time(time: Result<impl std::fmt::Display, jiff::Error>, out: &mut String) {
-    _ = match time {
-        Ok(time) => write!(out, "\"{time}\""),
-        Err(_) => write!(out, "\"out of range\""),
-    };
-}
-
-fn write_bytes(bytes: &[u8], out: &mut String) {
-    json::quote(&crate::decode::bytes_text(bytes), out);
 }

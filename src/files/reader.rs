@@ -112,6 +112,21 @@ impl Reader {
         Ok(())
     }
 
+    /// Reads on until it has shown at least `count` records, each with its line, or all that there are.
+    pub fn sample(mut self, count: usize, mut each: impl FnMut(&dyn Fn() -> u64, Record)) -> Result<()> {
+        let (mut chunk, mut shown) = (Chunk::default(), 0);
+        while shown < count && self.next(&mut chunk)? {
+            self.layout.format.records(&chunk, |span, value| {
+                each(
+                    &|| chunk.line_at(span.start),
+                    Record { settings: Some(&self.layout.settings), ..Record::new(value) },
+                );
+                shown += 1;
+            });
+        }
+        Ok(())
+    }
+
     /// Returns false at the end.
     pub(super) fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
         match (self.first.take(), &mut self.body) {

@@ -13,7 +13,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use listing::Listing;
 pub use mapping::MappingArgs;
@@ -22,7 +22,8 @@ use question::QuestionArgs;
 use source::FileSource;
 
 use super::config::ConfigArgs;
-use crate::batch::{self, Answer, Limits};
+use crate::batch::{self, Answer, Limits, Request, Source};
+use crate::clickhouse::Events;
 use crate::files::{Files, write_people};
 use crate::model::Funnel;
 
@@ -30,11 +31,14 @@ use crate::model::Funnel;
 #[command(after_help = "With no funnel, it lists the event types and fields that the files hold.")]
 pub struct Args {
     /// Files, folders, globs, `-` for standard input, or s3://, gs:// and az:// URLs.
-    #[arg(required = true, value_name = "PATH")]
+    #[arg(required_unless_present = "clickhouse", value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Read clickhouse.events_table of --config, in place of files.
+    #[arg(long, requires = "config", conflicts_with = "paths")]
+    clickhouse: bool,
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
-    /// A TOML file of settings, for its [events].
+    /// A TOML file of settings, for its [events] and [clickhouse].
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// How much to hold in memory before spilling to the temporary folder [default: 1GiB].
@@ -64,7 +68,17 @@ pub fn run(args: Args) -> Result<()> {
     limits.memory = args.memory.map_or(limits.memory, |size| size.as_u64() as usize);
     limits.threads = args.threads.map_or(limits.threads, usize::from);
 
-    let Some(mut question) = args.question.read(&settings)? else {
+    let question = args.question.read(&settings)?;
+    let ask = |funnel: &Funnel, request: &Request, source: &dyn Source| {
+        with_bar(|| limits.progress.share_done(), || batch::answer(funnel, request, source, &limits, crate::now()))
+    };
+    if args.clickhouse {
+        super::logging::start(Default::default(), "warn");
+        let table = Events::new(&config.clickhouse, &settings)?.context("--config sets no clickhouse.events_table")?;
+        let (funnel, request) = question.context("--clickhouse needs --steps or --funnels")?.finish()?;
+        return show(&funnel, request.query().segment_fields(), ask(&funnel, &request, &table)?, args.format);
+    }
+    let Some(mut question) = question else {
         let listing = Listing::of(Files::open(&args.paths, &settings)?, limits.threads)?;
         return print(&listing.warnings, |out| match args.format {
             Format::Table => table::listing(&listing, out),
@@ -76,8 +90,7 @@ pub fn run(args: Args) -> Result<()> {
     let tenant_guessed = question.choose_tenant(&files)?;
     let (funnel, request) = question.finish()?;
     let source = FileSource::new(files, &funnel, request.query(), tenant_guessed);
-    let ask = || batch::answer(&funnel, &request, &source, &limits, crate::now());
-    let mut answer = with_bar(|| limits.progress.share_done(), ask)?;
+    let mut answer = ask(&funnel, &request, &source)?;
     answer.warnings_mut().splice(..0, source.warnings());
     show(&funnel, request.query().segment_fields(), answer, args.format)
 }
@@ -94,13 +107,13 @@ fn show(funnel: &Funnel, segment_by: &[String], mut answer: Answer, format: Form
     })
 }
 
-fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)
 }
 
 /// Warnings come last, where they are still on the screen. A reader that has seen enough, like `head`, is no error.
-fn print(warnings: &[String], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(super) fn print(warnings: &[String], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     let written = write(&mut out).and_then(|()| out.flush());
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));

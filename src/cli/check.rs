@@ -1,8 +1,0 @@
-//! `funneld check`.
-
-#[derive(Debug, clap::Args)]
-pub struct Args {}
-
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not available")
-}

@@ -1,0 +1,42 @@
+//! The JSON of values from typed formats, so that Avro and Parquet spell them alike.
+
+use std::fmt::{Display, Write};
+
+use jiff::{Timestamp, tz::Offset};
+
+use super::json;
+use crate::model::DAY;
+
+/// What is no number, such as the NaN that data frames write for a missing one, is null.
+pub fn number(number: impl Display, out: &mut String) {
+    let start = out.len();
+    _ = write!(out, "{number}");
+    if !json::is_number(&out[start..]) {
+        out.replace_range(start.., "null");
+    }
+}
+
+/// A time that is not `absolute` is a wall clock's reading, and is written with no zone.
+pub fn time(time: Result<Timestamp, jiff::Error>, absolute: bool, out: &mut String) {
+    _ = match time {
+        Ok(time) if absolute => write!(out, "\"{time}\""),
+        Ok(wall) => write!(out, "\"{}\"", Offset::UTC.to_datetime(wall)),
+        Err(_) => write!(out, "\"out of range\""),
+    };
+}
+
+pub fn date(days: i32, out: &mut String) {
+    match Timestamp::from_millisecond(i64::from(days) * DAY) {
+        Ok(midnight) => _ = write!(out, "\"{}\"", Offset::UTC.to_datetime(midnight).date()),
+        out_of_range => time(out_of_range, false, out),
+    }
+}
+
+/// As text if they are UTF-8, else as a UUID or hexadecimal digits.
+pub fn bytes(bytes: &[u8], out: &mut String) {
+    match (str::from_utf8(bytes), uuid::Uuid::from_slice(bytes)) {
+        (Ok(text), _) => json::quote(text, out),
+        (_, Ok(uuid)) => json::quote(&uuid.to_string(), out),
+        _ => json::quote(&bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), out),
+    }
+}

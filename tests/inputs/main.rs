@@ -1,0 +1,18 @@
+//! Reading events: the decoder, vendors' shapes, the schema registry, files, ClickHouse, and the commands on top.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod analyze;
+mod check;
+mod clickhouse;
+mod events;
+mod follow;
+mod formats;
+mod fuzz;
+mod limits;
+mod registry;
+mod rig;
+mod saved;
+mod times;
+mod vendors;
