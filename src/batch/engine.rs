@@ -9,15 +9,17 @@ use super::slices::{SLICES, Slices, labelled};
 use super::timeline::{Grouper, Key, Row, possible_copies, without_copies};
 use super::{Answer, Request, identity};
 use crate::matching::{Attempt, Attempts, Mark, Matcher};
-use crate::model::{Funnel, Label, Millis, Query};
+use crate::model::{Funnel, Invalid, Label, Millis, Query};
 use crate::rollup::{Freshness, Response, Selection, Tally};
 
 /// A deferred row's `fingerprint` is the number of its id reader, then this many bits of its row's number.
 pub(super) const ROW_BITS: u32 = 40;
+/// Steps times the tables of all segments and cohorts.
+const MAX_ANSWER_ROWS: usize = 1_000_000;
 
 /// Answers a request from the events of `source`. `now` is the wall clock.
 ///
-/// A request that cannot be answered as it stands fails with a [`crate::model::Invalid`].
+/// A request that cannot be answered as it stands fails with a [`Invalid`].
 pub fn answer(funnel: &Funnel, request: &Request, source: &dyn Source, limits: &Limits, now: Millis) -> Result<Answer> {
     let mut scan = Scan::new(funnel, request, limits, now)?;
     source.read(&scan)?;
@@ -78,12 +80,20 @@ impl Study<'_> {
     fn count(&self) -> Result<Response> {
         let (funnel, segmented) = (self.funnel, self.query.segment_by.is_some());
         let empty = || Tally::new(funnel.steps().len());
+        let is_too_large = |tally: &Tally| tally.groups().len() * funnel.steps().len() > MAX_ANSWER_ROWS;
         let parts = self.each_user(empty, |tally, user| {
-            let attempts = user.attempts().map(|(attempt, label)| (attempt, segmented.then_some(label)));
-            tally.add_user(&self.selection, &funnel.calendar, attempts);
+            if !is_too_large(tally) {
+                let attempts = user.attempts().map(|(attempt, label)| (attempt, segmented.then_some(label)));
+                tally.add_user(&self.selection, &funnel.calendar, attempts);
+            }
         })?;
         let mut tally = empty();
         parts.into_iter().for_each(|part| tally.merge(part));
+        if is_too_large(&tally) {
+            let problem =
+                format!("the answer is over the limit of {MAX_ANSWER_ROWS} rows; ask for fewer segments or cohorts");
+            return Err(Invalid::new("segment_by", problem).into());
+        }
         Ok(Response::new(funnel, self.query, &self.selection, &tally, Freshness::Batch, self.now))
     }
 

@@ -62,7 +62,7 @@ impl Tally {
         Self { steps, groups: HashMap::new(), user: 0, days: HashMap::new() }
     }
 
-    pub fn groups(&self) -> impl Iterator<Item = (&Group, &Counts)> {
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&Group, &Counts)> {
         self.groups.iter()
     }
 

@@ -8,6 +8,7 @@ mod erasure;
 mod events;
 mod flat;
 mod jobs;
+mod process;
 mod questions;
 mod rig;
 mod stored;

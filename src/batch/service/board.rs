@@ -8,9 +8,11 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use super::job::{Job, JobStatus, Slot};
-use crate::history::Erasures;
+use super::run::tenant_prefix;
+use crate::history::{Erasure, Erasures};
 use crate::model::Millis;
 
 const FOLDER: &str = "jobs";
@@ -40,19 +42,23 @@ impl Record {
         self.is_unfinished() && crate::now() - self.at < SILENCE
     }
 
-    pub fn into_job(self, erasures: &Erasures) -> Job {
+    /// Fails the job if it is void or has lost its process.
+    pub fn checked(self, erasures: &Erasures) -> Self {
         let cause = if erasures.newest_of(&self.job.tenant_id) > self.erasure {
             "a user has been erased since the job began; ask again"
         } else if self.is_unfinished() && !self.is_under_way() {
             "the process that ran the job has gone; ask again"
         } else {
-            return self.job;
+            return self;
         };
-        Job { status: JobStatus::Failed, result: None, error: Some(cause.to_owned()), ..self.job }
+        Self { job: Job { status: JobStatus::Failed, result: None, error: Some(cause.to_owned()), ..self.job }, ..self }
     }
 }
 
-pub struct Board(Arc<dyn ObjectStore>);
+pub struct Board {
+    objects: Arc<dyn ObjectStore>,
+    erasures: watch::Receiver<Arc<Erasures>>,
+}
 
 /// Any text makes one segment of the path.
 fn path(name: &str) -> Path {
@@ -60,16 +66,16 @@ fn path(name: &str) -> Path {
 }
 
 impl Board {
-    pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self(objects)
+    pub fn new(objects: Arc<dyn ObjectStore>, erasures: watch::Receiver<Arc<Erasures>>) -> Self {
+        Self { objects, erasures }
     }
 
     /// Shows the slot's job to every process, and gives it.
     pub async fn post(&self, slot: &Slot) -> Result<Job> {
         let _turn = slot.posting.lock().await;
         slot.state.send_modify(|state| state.posted = true);
-        let record = slot.record().context("the job has not begun")?;
-        let posted = self.0.put(&path(&format!("{}.json", slot.id)), serde_json::to_vec(&record)?.into()).await;
+        let record = slot.record().context("the job has not begun")?.checked(&self.erasures.borrow());
+        let posted = self.objects.put(&path(&format!("{}.json", slot.id)), serde_json::to_vec(&record)?.into()).await;
         posted.map(|_| record.job).context("cannot write the job to the store")
     }
 
@@ -96,26 +102,39 @@ impl Board {
 
     /// True for the first process to ask.
     pub async fn claim(&self, name: &str) -> Result<bool> {
-        match self.0.put_opts(&path(name), "claimed".into(), PutMode::Create.into()).await {
+        match self.objects.put_opts(&path(name), "claimed".into(), PutMode::Create.into()).await {
             Err(Error::AlreadyExists { .. }) => Ok(false),
             outcome => outcome.map(|_| true).context("cannot write to the store"),
         }
     }
 
-    /// Removes what `is_void`, given its name and when it was written.
-    pub async fn remove(&self, is_void: impl Fn(&str, Millis) -> bool) -> Result<()> {
-        for ObjectMeta { location, last_modified, .. } in
-            self.0.list(Some(&FOLDER.into())).try_collect::<Vec<_>>().await?
-        {
-            if is_void(location.filename().unwrap_or_default(), last_modified.timestamp_millis()) {
-                found(self.0.delete(&location).await)?;
+    pub async fn remove_older_than(&self, time: Millis) -> Result<()> {
+        for object in self.list().await?.iter().filter(|object| object.last_modified.timestamp_millis() < time) {
+            found(self.objects.delete(&object.location).await)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the tenant's results from before an erasure: they may name the user.
+    pub async fn remove_voided(&self, erasure: &Erasure) -> Result<()> {
+        let prefix = tenant_prefix(&erasure.tenant);
+        for object in self.list().await? {
+            let id = object.location.filename().and_then(|name| name.strip_suffix(".json"));
+            if let Some(id) = id.filter(|id| id.starts_with(&prefix))
+                && self.read(id).await?.is_some_and(|record| record.erasure < erasure.number)
+            {
+                found(self.objects.delete(&object.location).await)?;
             }
         }
         Ok(())
     }
 
+    async fn list(&self) -> Result<Vec<ObjectMeta>> {
+        self.objects.list(Some(&FOLDER.into())).try_collect().await.context("cannot list the jobs in the store")
+    }
+
     async fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        found(async { self.0.get(&path(name)).await?.bytes().await }.await)
+        found(async { self.objects.get(&path(name)).await?.bytes().await }.await)
     }
 }
 

@@ -70,13 +70,12 @@ impl Service {
         let mut done = self.night();
         loop {
             tokio::time::sleep(TICK).await;
-            match self.night() {
-                night if night > done => match self.claim_night(chore).await {
+            if self.night() > done {
+                match self.claim_night(chore).await {
                     Ok(true) => return,
-                    Ok(false) => done = night,
-                    Err(_) => {}
-                },
-                _ => {}
+                    Ok(false) => done = self.night(),
+                    Err(error) => tracing::warn!("the nightly run could not be claimed: {error:#}"),
+                }
             }
         }
     }
@@ -106,8 +105,8 @@ impl Service {
     }
 
     async fn tidy(&self) -> Result<()> {
-        let (setup, now) = (&self.0.setup, crate::now());
-        self.0.board.remove(|_, written_at| now - written_at > KEEP_JOBS).await?;
+        let setup = &self.0.setup;
+        self.0.board.remove_older_than(crate::now() - KEEP_JOBS).await?;
         let imports = Arc::unwrap_or_clone(self.imports().await?);
         if imports.is_empty() {
             return Ok(());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Error, Service, run::tenant_prefix};
+use super::{Error, Service};
 use crate::history::{Erasure, Snapshot, StoredFile};
 use crate::model::{Invalid, UserKey, check_id, rfc3339};
 
@@ -86,8 +86,7 @@ impl Service {
         let mut linked =
             ids_of(snapshot, *request.users.first().context("an erasure has no user")?, request.number).await?;
         linked.retain(|id| !request.users.contains(id));
-        let prefix = tenant_prefix(&request.tenant);
-        self.0.board.remove(|name, written_at| name.starts_with(&prefix) && written_at <= request.requested_at).await?;
+        self.0.board.remove_voided(request).await?;
         self.0.erasures.settle(request, linked).await
     }
 }

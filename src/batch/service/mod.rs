@@ -81,12 +81,13 @@ impl Service {
         setup.settings.check()?;
         metrics::register();
         std::fs::create_dir_all(&setup.dir).with_context(|| format!("cannot create {}", setup.dir.display()))?;
+        let erasures = ErasureLog::open(&setup.store).await?;
         let service = Self(Arc::new(Shared {
-            erasures: ErasureLog::open(&setup.store).await?,
             shelf: Shelf::new(setup.store.base().clone(), Handle::current()),
             imports: Mutex::default(),
             jobs: Jobs::default(),
-            board: Board::new(setup.store.objects()),
+            board: Board::new(setup.store.objects(), erasures.watch()),
+            erasures,
             turns: Semaphore::new(setup.settings.concurrency),
             setup,
         }));
@@ -164,7 +165,7 @@ impl Service {
             own => self.0.board.read(id).await?.or(own),
         };
         let erasures = self.0.erasures.refresh().await?;
-        Ok(record.map(|record| record.into_job(&erasures)))
+        Ok(record.map(|record| record.checked(&erasures).job))
     }
 
     /// Stops a job of any process, which then shows as failed. One that has ended stays as it is.

@@ -147,16 +147,14 @@ impl Service {
     }
 
     /// Tells the other processes that the run is alive, and obeys one that cancels it.
-    async fn keep_posting(&self, slot: &Slot, run: &Run) -> Result<Finished> {
+    async fn keep_posting(&self, slot: &Arc<Slot>, run: &Run) -> Result<Finished> {
         loop {
             tokio::time::sleep(HEARTBEAT).await;
             if slot.fresh_result().is_none() {
-                let board = &self.0.board;
                 // A task of its own: were the write dropped half done, it could land after the job's last.
-                let (service, id) = (self.clone(), slot.id.clone());
-                let post = async move { service.0.board.post(&*service.0.jobs.get(&id)?).await.ok() };
-                tokio::spawn(post).await.ok();
-                if board.is_cancelled(run.nonce).await.unwrap_or(false) {
+                let (service, posted) = (self.clone(), Arc::clone(slot));
+                tokio::spawn(async move { service.0.board.post(&posted).await }).await.ok();
+                if self.0.board.is_cancelled(run.nonce).await.unwrap_or(false) {
                     slot.cancel();
                 }
             }

@@ -1,0 +1,118 @@
+//! The batch path of a real process, on Kafka.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::events::{START, script};
+use crate::support::{Funneld, Kafka, Launch, PATIENCE, S3, Scratch, Topic, eventually, output, wait_until_equal};
+
+const QUERY: &str = "/v1/funnels/query";
+
+fn launch(topic: &Topic, config: &str) -> Launch {
+    let funnel =
+        json!({"funnel_id": "f", "steps": [{"event_type": "a"}, {"event_type": "b"}], "conversion_window": "1h"});
+    Funneld::run().topic(topic).funnels(&funnel).config(config).args(["--checkpoint-interval", "300ms"])
+}
+
+fn entrants(users: std::ops::Range<i64>) -> Vec<Value> {
+    users.map(|user| json!({"user_id": user, "event_type": "a", "timestamp": START + user, "plan": "pro"})).collect()
+}
+
+fn entries(pod: &Funneld, source: &str) -> Value {
+    pod.query(&json!({"funnel_id": "f", "source": source}))["steps"][0]["entries"].clone()
+}
+
+fn duckdb(sql: &str) -> String {
+    let program = "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchone())";
+    output(Command::new("python3").args(["-c", program, sql])).trim().to_owned()
+}
+
+#[test]
+fn duckdb_counts_each_record_once_after_crashes_and_compactions() {
+    let (topic, scratch) = (Kafka::shared().topic(2), Scratch::new());
+    let store = scratch.path("store");
+    let launch = || {
+        let quick_takeover = ["-X", "session.timeout.ms=2000", "-X", "heartbeat.interval.ms=300"];
+        launch(&topic, "history.compact_after = '0s'").args(["--store", &store]).args(quick_takeover)
+    };
+    for (round, failpoint) in (0..).zip(["events-uploaded", "committed", "committed", "events-uploaded"]) {
+        topic.produce(&entrants(round * 3000..(round + 1) * 3000));
+        launch().envs([("FUNNELD_FAILPOINT", failpoint)]).spawn().process.wait_for_exit(PATIENCE);
+    }
+    let mut pod = launch().start();
+    pod.wait_until_stored(12_000);
+    topic.produce(&entrants(12_000..13_000));
+    pod.wait_until_read(13_000);
+    pod.restart();
+    pod.wait_until_stored(13_000);
+
+    let files = eventually("compaction", || {
+        let listed = pod.get("/v1/tenants/default/files").json["files"].as_array()?.clone();
+        let paths: Vec<_> = listed.iter().map(|name| format!("'{store}/{}'", name.as_str().unwrap())).collect();
+        Some(paths.join(", ")).filter(|paths| !paths.contains("/recent/"))
+    });
+    pod.process.stop();
+    let options = "union_by_name = true, hive_partitioning = false";
+    let listed = format!("read_parquet([{files}], {options})");
+    let sql =
+        format!(r#"SELECT count(*), count(DISTINCT user_id), min("field.plan"), min(body->>'plan') FROM {listed}"#);
+    assert_eq!(duckdb(&sql), "13000 13000 pro pro");
+    let all = format!("read_parquet('{store}/generations/*/events/**/*.parquet', {options})");
+    assert_eq!(duckdb(&format!(r#"SELECT count(DISTINCT (partition, "offset", ordinal)) FROM {all}"#)), "13000");
+}
+
+#[test]
+fn a_job_on_s3_ends_and_answers_the_repeated_query_while_events_keep_arriving() {
+    let (topic, s3) = (Kafka::shared().topic(2), S3::start());
+    let config = "batch.patience = '0s'\nhistory.compact_after = '0s'";
+    let pod = launch(&topic, config).args(["--store", S3::URL]).envs(s3.environment()).start();
+    topic.produce(&entrants(0..100));
+    pod.wait_until_stored(100);
+
+    let query = json!({"funnel_id": "f", "segment_by": "plan"});
+    let accepted = pod.post(QUERY, &query);
+    assert_eq!(accepted.status, 202, "{}", accepted.text);
+    let mut produced = 100;
+    let mut produce_one = || {
+        topic.produce(&entrants(produced..produced + 1));
+        produced += 1;
+        produced
+    };
+    let job = eventually("the job", || {
+        produce_one();
+        let job = pod.get(&format!("/v1/funnels/jobs/{}", accepted.json["job_id"].as_str().unwrap())).json;
+        (job["status"] == "completed").then_some(job)
+    });
+    let produced = produce_one();
+    pod.wait_until_stored(produced as u64);
+    let again = pod.post(QUERY, &query);
+    assert_eq!((again.status, &again.json), (200, &job["result"]));
+    wait_until_equal(&json!(produced), || pod.post(QUERY, &query).json["segments"][0]["steps"][0]["entries"].clone());
+}
+
+#[test]
+fn an_erasure_reaches_both_paths_and_survives_a_replay_of_the_whole_topic() {
+    let (topic, scratch) = (Kafka::shared().topic(2), Scratch::new());
+    let store = ["--store".to_owned(), scratch.path("store")];
+    let mut pod = launch(&topic, "").args(&store).start();
+    topic.produce(&script("ana:a@0 ana:b@1 bob:a@0"));
+    pod.wait_until_stored(3);
+    assert_eq!(entries(&pod, "batch"), 2);
+
+    let erasure = pod.post("/v1/tenants/default/erasures", &json!({"user_id": "ana"}));
+    assert_eq!(erasure.status, 202, "{}", erasure.text);
+    assert_eq!(entries(&pod, "batch"), 1);
+    wait_until_equal(&json!(1), || entries(&pod, "realtime"));
+    topic.produce(&script("ana:a@5"));
+    pod.wait_until_stored(4);
+    pod.process.stop();
+
+    std::fs::remove_dir_all(scratch.path("store/generations")).unwrap();
+    let pod = launch(&topic, "").args(&store).start();
+    pod.wait_until_stored(4);
+    for source in ["realtime", "batch"] {
+        let steps = &pod.query(&json!({"funnel_id": "f", "source": source}))["steps"];
+        assert_eq!([&steps[0]["entries"], &steps[1]["entries"]], [2, 0], "{source}");
+    }
+}
