@@ -12,7 +12,7 @@ use super::slices::SliceWriter;
 use super::timeline::{Key, Layout, Row};
 use crate::decode::each_field;
 use crate::history::{Coded, Erasures};
-use crate::model::{Event, Invalid, Link, Millis, Values, Vocabulary};
+use crate::model::{Event, Invalid, Link, Millis, UserKey, Values, Vocabulary};
 
 /// While a field of the question is yet to be seen, one event in this many is searched for names like it.
 const FIELD_SAMPLE: u32 = 1024;
@@ -79,9 +79,7 @@ impl<'a> Collector<'a> {
     #[inline]
     pub fn push(&mut self, event: &Event<'_>) -> Result<()> {
         self.clock = self.clock.max(event.clock);
-        let erases =
-            |erasures: &Arc<Erasures>| erasures.covers_through(u64::MAX, event.user_key(), None, 0, event.time);
-        if event.tenant != self.scan.tenant() || self.scan.erasures.get().is_some_and(erases) {
+        if event.tenant != self.scan.tenant() || self.is_erased(event.user, event.time) {
             return Ok(());
         }
         if let Some(link) = event.link {
@@ -185,7 +183,10 @@ impl<'a> Collector<'a> {
     }
 
     /// Adds a link that an event of the scan's tenant shows.
-    pub(super) fn link(&mut self, link: Link<'_>, user: &str, time: Millis) -> Result<()> {
+    pub fn link(&mut self, link: Link<'_>, user: &str, time: Millis) -> Result<()> {
+        if self.is_erased(user, time) {
+            return Ok(());
+        }
         if link.in_any_field {
             self.scan.has_aliases.store(true, Relaxed);
         }
@@ -194,6 +195,13 @@ impl<'a> Collector<'a> {
             (true, Some(names)) => names.write_labelled(Key::new(tenant, user), &[], user),
             _ => Ok(()),
         }
+    }
+
+    #[inline]
+    fn is_erased(&self, user: &str, time: Millis) -> bool {
+        let covers =
+            |it: &Arc<Erasures>| it.covers_through(u64::MAX, UserKey::new(self.scan.tenant(), user), None, 0, time);
+        self.scan.erasures.get().is_some_and(covers)
     }
 
     /// Learns which of the question's fields exist and, until all do, which others.

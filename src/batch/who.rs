@@ -1,5 +1,7 @@
 //! The users behind a step's number.
 
+use std::io::{self, Write};
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::engine::{Study, User};
 use super::request::check_step;
+use crate::files::write_rows;
 use crate::model::{Funnel, Invalid, Query, rfc3339};
 
 /// Asks who reached, or dropped at, a step.
@@ -60,6 +63,16 @@ pub struct Person {
     pub furthest_step: usize,
     /// The user has not converted, and has an attempt that is still open.
     pub in_progress: bool,
+}
+
+impl People {
+    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.users.iter().map(|user| {
+            let (furthest, open) = (user.furthest_step.to_string(), user.in_progress.to_string());
+            [user.user_id.clone(), user.entered_at.to_string(), user.reached_at.to_string(), furthest, open]
+        });
+        write_rows(&["user_id", "entered_at", "reached_at", "furthest_step", "in_progress"], rows, out)
+    }
 }
 
 impl Outcome {

@@ -1,8 +1,143 @@
 //! `funneld inspect`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::{path::PathBuf, sync::Arc};
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not available")
+use anyhow::{Result, bail, ensure};
+use hashbrown::HashSet;
+use parking_lot::Mutex;
+
+use super::config::ConfigArgs;
+use crate::batch::{Archive, Inspection, Limits, LinkVisitor};
+use crate::catalog::{Catalog, read_funnels};
+use crate::decode;
+use crate::files::{Files, Reading, Sink};
+use crate::history::{ErasureLog, Imports, Shelf, Snapshot, StoredEvent};
+use crate::model::{Event, Funnel, Millis, UserKey};
+use crate::store::{Objects, Store};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "It reads the stored events and saved funnels, or those of --events and --funnels.")]
+pub struct Args {
+    /// A user id, or an anonymous id.
+    user: String,
+    /// Needed if there are several funnels.
+    #[arg(long, value_name = "ID")]
+    funnel: Option<String>,
+    /// Needed if several tenants have the funnel.
+    #[arg(long, value_name = "ID")]
+    tenant: Option<String>,
+    #[arg(long, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (config, runtime) = (args.config.load()?, tokio::runtime::Runtime::new()?);
+    let store = async || Store::existing(Objects::connect(&config.store, &config.live.state_dir)?).await;
+    let funnels = match &config.live.funnels {
+        Some(path) => read_funnels(path)?,
+        None => {
+            runtime.block_on(async { Catalog::open(&store().await?, None).await })?.current().all().cloned().collect()
+        }
+    };
+    let funnel = choose(funnels, args.tenant.as_deref(), args.funnel.as_deref())?;
+    let tenant = &funnel.key.tenant;
+    let inspection = if config.live.files.is_empty() {
+        let snapshot = runtime.block_on(async {
+            let store = store().await?;
+            let shelf = Shelf::new(store.base().clone(), runtime.handle().clone());
+            let imports = Arc::new(Imports::default()).caught_up(store.base()).await?;
+            let erasures = ErasureLog::open(&store).await?.refresh().await?;
+            Snapshot::take(&store, &shelf, &config.history, &imports, erasures, tenant).await
+        })?;
+        Inspection::new(&funnel, &args.user, &snapshot)?
+    } else {
+        ensure!(
+            !config.live.files.iter().any(|path| path == "-"),
+            "the events are read several times: save them to a file"
+        );
+        let paths = config.live.files.iter().map(PathBuf::from).collect();
+        Inspection::new(&funnel, &args.user, &InFiles { paths, settings: &config.events, tenant })?
+    };
+    super::analyze::print(&[], |out| match args.format {
+        Format::Text => write!(out, "{inspection}"),
+        Format::Json => super::analyze::json(&inspection, out),
+    })
+}
+
+fn choose(mut funnels: Vec<Arc<Funnel>>, tenant: Option<&str>, id: Option<&str>) -> Result<Arc<Funnel>> {
+    let known: Vec<_> = funnels.iter().take(20).map(|funnel| funnel.key.to_string()).collect();
+    funnels.retain(|it| tenant.is_none_or(|tenant| it.key.tenant == tenant) && id.is_none_or(|id| it.key.funnel == id));
+    match <[_; 1]>::try_from(funnels) {
+        Ok([funnel]) => Ok(funnel),
+        Err(_) if known.is_empty() => bail!("no funnel is saved: give --funnels"),
+        Err(_) => bail!("name one funnel with --funnel and --tenant. As tenant/id, there are {}", known.join(", ")),
+    }
+}
+
+struct InFiles<'a> {
+    paths: Vec<PathBuf>,
+    settings: &'a decode::Settings,
+    tenant: &'a str,
+}
+
+impl InFiles<'_> {
+    /// Visits the tenant's events, and gives the clock of all.
+    fn read(&self, bodies: bool, visit: &(dyn Fn(&Event<'_>) -> Result<()> + Sync)) -> Result<Option<Millis>> {
+        let reading = Reading { fields: &[], bodies, threads: Limits::default().threads, progress: &|_| Ok(()) };
+        let all = Mutex::new(None);
+        let sink = || Ok(Visits { tenant: self.tenant, visit, clock: None, all: &all });
+        Files::open(&self.paths, self.settings)?.read(&reading, |_| Ok(None), sink)?;
+        Ok(all.into_inner())
+    }
+}
+
+impl Archive for InFiles<'_> {
+    fn each_link(&self, visit: &mut LinkVisitor<'_>) -> Result<()> {
+        let visit = Mutex::new(visit);
+        let read = self.read(false, &|event| {
+            event.link.into_iter().for_each(|link| visit.lock()(link, event.user, event.time));
+            Ok(())
+        });
+        read.map(drop)
+    }
+
+    fn each_event(
+        &self,
+        ids: &HashSet<UserKey>,
+        visit: &mut (dyn FnMut(&StoredEvent<'_>) + Send),
+    ) -> Result<Option<Millis>> {
+        let visit = Mutex::new(visit);
+        self.read(true, &|event| match ids.contains(&event.user_key()) {
+            true => StoredEvent::new(event, 0, 0, 0).map(|event| visit.lock()(&event)),
+            false => Ok(()),
+        })
+    }
+}
+
+struct Visits<'a> {
+    tenant: &'a str,
+    visit: &'a (dyn Fn(&Event<'_>) -> Result<()> + Sync),
+    clock: Option<Millis>,
+    all: &'a Mutex<Option<Millis>>,
+}
+
+impl Sink for Visits<'_> {
+    fn push(&mut self, event: &Event) -> Result<()> {
+        self.clock = self.clock.max(Some(event.clock));
+        if event.tenant == self.tenant { (self.visit)(event) } else { Ok(()) }
+    }
+
+    fn finish(self) -> Result<()> {
+        let mut all = self.all.lock();
+        *all = self.clock.max(*all);
+        Ok(())
+    }
 }

@@ -17,7 +17,7 @@ mod upkeep;
 mod writer;
 
 pub use about::{About, StoredFile};
-pub use columns::{Columns, Shelf, name as column};
+pub use columns::{Columns, Shelf, StoredEvent, name as column};
 pub use erasures::{Erasure, ErasureLog, Erasures};
 pub use imports::{Import, ImportWriter, Imported, ImportedTenant, Imports};
 pub use parquet_file::{Blob, Coded, ParquetFile};

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use hashbrown::{HashMap, HashSet};
 
-use super::columns::{Columns, Shelf, name};
+use super::columns::{Columns, Shelf, StoredEvent, name};
 use super::{Erasures, Imports, Settings, StoredFile};
 use crate::model::{Link, Millis, UserKey, Vocabulary};
 use crate::store::Store;
@@ -56,56 +55,49 @@ impl Snapshot {
         Ok(Self { shelf, tenant, files, clock, horizon, since, next_offsets, erasures, imported_names })
     }
 
-    /// The ids that belong to `user`, directly or through an alias, by the links that requests before `erasure` left.
-    /// Blocks.
-    pub fn ids_of(&self, user: UserKey, erasure: u64) -> Result<Vec<UserKey>> {
-        let (mut ids, mut owners) = (HashSet::new(), HashSet::<UserKey>::from([user]));
-        while !owners.is_empty() {
-            // Whether each id that the owners claim is an alias, and its earliest claim by anyone.
-            let mut claimed = HashMap::<UserKey, (bool, Option<(Millis, String)>)>::new();
-            self.each_link(erasure, |link, owner, _| {
-                if owners.contains(&self.key(owner)) {
-                    claimed.entry(self.key(link.id)).or_default();
-                }
-            })?;
-            if claimed.is_empty() {
-                break;
-            }
-            self.each_link(erasure, |link, owner, time| {
-                if let Some((is_alias, earliest)) = claimed.get_mut(&self.key(link.id)) {
-                    *is_alias |= link.in_any_field;
-                    if earliest.as_ref().is_none_or(|(since, first)| (time, owner) < (*since, first.as_str())) {
-                        *earliest = Some((time, owner.to_owned()));
-                    }
-                }
-            })?;
-            claimed.retain(|id, (_, earliest)| {
-                earliest.as_ref().is_some_and(|(_, owner)| owners.contains(&self.key(owner)))
-                    && *id != user
-                    && ids.insert(*id)
-            });
-            owners = claimed.into_iter().filter(|(_, (is_alias, _))| *is_alias).map(|(id, _)| id).collect();
-        }
-        Ok(ids.into_iter().collect())
-    }
-
-    fn key(&self, id: &str) -> UserKey {
-        UserKey::new(&self.tenant, id)
-    }
-
-    fn each_link(&self, erasure: u64, mut visit: impl FnMut(Link<'_>, &str, Millis)) -> Result<()> {
+    /// Visits each link, with its user and time, that the erasure requests up to `last` leave. Blocks.
+    pub fn each_link(&self, last: u64, mut visit: impl FnMut(Link<'_>, &str, Millis)) -> Result<()> {
         for file in self.files.iter().filter(|file| file.about.has_links) {
             self.shelf.read(file, &[&name::WHOSE[..], &name::LINK].concat(), |batch| {
                 let columns = Columns::of(batch)?;
-                for (row, link) in columns.links().filter(|&(row, _)| columns.tenant.text(row) == self.tenant) {
-                    let (owner, offset, time) = (columns.user.value(row), columns.offset[row], columns.time[row]);
-                    if !self.erasures.covers_through(erasure - 1, self.key(owner), file.partition, offset, time) {
-                        visit(link, owner, time);
-                    }
-                }
+                let links = columns.links().filter(|&(row, _)| self.user_at(file, &columns, row, last).is_some());
+                links.for_each(|(row, link)| visit(link, columns.user.value(row), columns.time[row]));
                 Ok(())
             })?;
         }
         Ok(())
+    }
+
+    /// Visits each event that was sent under an id that `is_wanted`. Blocks.
+    pub fn each_event(
+        &self,
+        is_wanted: impl Fn(UserKey) -> bool,
+        mut visit: impl FnMut(&StoredEvent<'_>),
+    ) -> Result<()> {
+        for file in &self.files {
+            let rows = |columns: &Columns<'_>| -> Vec<_> {
+                columns
+                    .rows()
+                    .filter(|&row| self.user_at(file, columns, row, u64::MAX).is_some_and(&is_wanted))
+                    .collect()
+            };
+            let mut has_any = false;
+            self.shelf
+                .read(file, &name::WHOSE, |batch| Columns::of(batch).map(|it| has_any |= !rows(&it).is_empty()))?;
+            if has_any {
+                self.shelf.read(file, &name::ALL, |batch| {
+                    Columns::of(batch).map(|it| rows(&it).into_iter().for_each(|row| visit(&it.event(row))))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The row's user, if the row is the tenant's and is neither expired nor erased by a request up to `last`.
+    fn user_at(&self, file: &StoredFile, columns: &Columns<'_>, row: usize, last: u64) -> Option<UserKey> {
+        let (offset, time) = (columns.offset[row], columns.time[row]);
+        (columns.tenant.text(row) == self.tenant && time >= self.horizon)
+            .then(|| UserKey::new(&self.tenant, columns.user.value(row)))
+            .filter(|&user| !self.erasures.covers_through(last, user, file.partition, offset, time))
     }
 }

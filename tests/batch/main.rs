@@ -7,6 +7,7 @@ mod engine;
 mod erasure;
 mod events;
 mod flat;
+mod inspect;
 mod jobs;
 mod process;
 mod questions;

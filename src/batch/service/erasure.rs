@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Error, Service};
+use crate::batch::linked;
 use crate::history::{Erasure, Snapshot, StoredFile};
 use crate::model::{Invalid, UserKey, check_id, rfc3339};
 
@@ -91,6 +92,8 @@ impl Service {
     }
 }
 
+/// By the links that the requests before `erasure` leave.
 async fn ids_of(snapshot: Snapshot, user: UserKey, erasure: u64) -> Result<Vec<UserKey>> {
-    tokio::task::spawn_blocking(move || snapshot.ids_of(user, erasure)).await?
+    let find = move || linked::ids_of(&snapshot.tenant, user, &|visit| snapshot.each_link(erasure - 1, visit));
+    Ok(tokio::task::spawn_blocking(find).await??.into_keys().collect())
 }
