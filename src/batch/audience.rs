@@ -38,7 +38,7 @@ struct Trait {
 
 impl Gate {
     pub fn new(audience: &Audience, funnel: &Funnel, plan: &mut Plan, now: Millis) -> Result<Self, Invalid> {
-        let keys = |ids: &Vec<_>| ids.iter().map(|id| Key::new(&funnel.key.tenant, &format!("{id}"))).collect();
+        let keys = |ids: &Vec<_>| ids.iter().map(|id| Key::new(&format!("{id}"))).collect();
         let mut gate = Self { users: audience.users.as_ref().map(keys), ..Self::default() };
         for (at, behaviour) in audience.behaviours().enumerate() {
             let names = behaviour.event_type.names();

@@ -164,14 +164,15 @@ impl<'a> Collector<'a> {
         };
         Ok(scan.sieve.describe(event_type, values, scratch, label_number)?.map(|(shape, held)| {
             let shape = Shape { event_type: number, ..shape };
-            Class { tag: *shapes.entry(shape).or_insert_with(|| scan.legend.lock().shape(shape)), held }
+            let number = *shapes.entry(shape).or_insert_with(|| scan.legend.lock().shape(shape));
+            Class { tag: number | shape.entry.map_or(0, |_| Row::ENTRY), held }
         }))
     }
 
     /// Adds an event of the scan's tenant and times. `flags` are those of [`Row`].
     #[inline]
     pub(super) fn add(&mut self, class: Class, user: &str, time: Millis, fingerprint: u64, flags: u32) -> Result<()> {
-        let key = Key::new(self.scan.tenant(), user);
+        let key = Key::new(user);
         if self.share.is_some_and(|share| key.rank() >= share) {
             return Ok(());
         }
@@ -190,9 +191,8 @@ impl<'a> Collector<'a> {
         if link.in_any_field {
             self.scan.has_aliases.store(true, Relaxed);
         }
-        let tenant = self.scan.tenant();
-        match (self.links.write(tenant, link, user, time)?, &mut self.names) {
-            (true, Some(names)) => names.write_labelled(Key::new(tenant, user), &[], user),
+        match (self.links.write(link, user, time)?, &mut self.names) {
+            (true, Some(names)) => names.write_labelled(Key::new(user), &[], user),
             _ => Ok(()),
         }
     }

@@ -80,7 +80,7 @@ impl Study<'_> {
     fn count(&self) -> Result<Response> {
         let (funnel, segmented) = (self.funnel, self.query.segment_by.is_some());
         let empty = || Tally::new(funnel.steps().len());
-        let is_too_large = |tally: &Tally| tally.groups().len() * funnel.steps().len() > MAX_ANSWER_ROWS;
+        let is_too_large = |tally: &Tally| tally.rows() > MAX_ANSWER_ROWS;
         let parts = self.each_user(empty, |tally, user| {
             if !is_too_large(tally) {
                 let attempts = user.attempts().map(|(attempt, label)| (attempt, segmented.then_some(label)));
@@ -129,7 +129,7 @@ impl Study<'_> {
     ) -> Result<Vec<(R, Vec<u64>)>> {
         let Self { scan, legend, selection, .. } = *self;
         let (shapes, layout, share) = (&legend.shapes.values, scan.sieve.layout(), self.query.sample.unwrap_or(1.0));
-        let is_entry = |row: &Row| shapes[row.shape()].entry.is_some() && selection.contains(row.time);
+        let is_entry = |row: &Row| row.is(Row::ENTRY) && selection.contains(row.time);
         let has_deferred_ids = !scan.id_readers.lock().is_empty();
         let sampled_slices = (share * SLICES as f64).ceil() as usize;
         scan.in_parallel(sampled_slices, |slices| {

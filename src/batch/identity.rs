@@ -33,9 +33,9 @@ impl<'a> LinkWriter<'a> {
     }
 
     /// Returns whether the link could decide anything that those before it did not.
-    pub fn write(&mut self, tenant: &str, link: Link<'_>, user: &str, time: Millis) -> Result<bool> {
-        let id = Key::new(tenant, link.id);
-        let claim = Claim { owner: Key::new(tenant, user), time, in_any_field: link.in_any_field };
+    pub fn write(&mut self, link: Link<'_>, user: &str, time: Millis) -> Result<bool> {
+        let id = Key::new(link.id);
+        let claim = Claim { owner: Key::new(user), time, in_any_field: link.in_any_field };
         let covers = |known: &Claim| {
             known.owner == claim.owner && known.time <= time && (known.in_any_field || !claim.in_any_field)
         };

@@ -29,8 +29,8 @@ impl Source for Snapshot {
         scan.show_vocabulary(&self.imported_names);
         let mut files: Vec<_> = files_for(self, &scan.times()).collect();
         scan.is_unlinked.store(!files.iter().any(|file| file.about.has_links), Relaxed);
-        // The largest first, so that the threads finish together.
-        files.sort_by_key(|file| std::cmp::Reverse(file.about.rows));
+        // Each user's rows then arrive nearly sorted.
+        files.sort_by_key(|file| file.about.oldest);
         let threads = scan.threads() * if self.shelf.is_remote() { REMOTE_READERS } else { 1 };
         scan.on_threads(threads, files.len(), |tasks| {
             let mut reader = Reader::new(self, scan);

@@ -1,11 +1,12 @@
 //! Rows, and how a slice of them becomes each user's timeline.
 
 use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::slices::{SliceWriter, Slices};
-use crate::model::{Millis, UserKey};
+use crate::model::Millis;
 
-/// The first 96 bits of a [`UserKey`], which tell apart the users of one tenant and keep a row at 32 bytes.
+/// A 96-bit hash of an id: enough to tell apart the users of one tenant, and it keeps a row at 32 bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))]
 pub struct Key(u64, u32);
@@ -14,9 +15,9 @@ impl Key {
     pub const SLICE_BITS: u32 = 8;
 
     #[inline]
-    pub fn new(tenant: &str, user: &str) -> Self {
-        let UserKey(high, low) = UserKey::new(tenant, user);
-        Self(high, (low >> 32) as u32)
+    pub fn new(id: &str) -> Self {
+        let hash = xxh3_128(id.as_bytes());
+        Self((hash >> 64) as u64, hash as u32)
     }
 
     #[inline]
@@ -73,6 +74,8 @@ impl Row {
     pub const RESTAMPED: u32 = 1 << 30;
     /// The event's id has not been read, and `fingerprint` says where to find it.
     pub const DEFERRED: u32 = 1 << 29;
+    /// The event is an entry that passes the query's filters.
+    pub const ENTRY: u32 = 1 << 28;
 
     #[inline]
     pub fn flags(anonymous: bool, restamped: bool) -> u32 {
@@ -81,7 +84,7 @@ impl Row {
 
     #[inline]
     pub fn shape(&self) -> usize {
-        (self.tag & (Self::DEFERRED - 1)) as usize
+        (self.tag & (Self::ENTRY - 1)) as usize
     }
 
     #[inline]
@@ -146,7 +149,7 @@ impl Grouper {
         Self { layout, most_rows, rows: Vec::new(), starts: Vec::new(), next: Vec::new() }
     }
 
-    /// Visits each user's rows, in the order of time.
+    /// Visits the rows of each user who has an entry, in the order of time.
     pub fn each_user(
         &mut self,
         slices: &Slices,
@@ -181,13 +184,21 @@ impl Grouper {
             })?;
             for bounds in starts[first..=first + count].windows(2) {
                 let bucket = &mut rows[bounds[0] - base..bounds[1] - base];
-                bucket.sort_unstable_by_key(|row| (row.user, row.time));
-                bucket.chunk_by_mut(|a, b| a.user == b.user).try_for_each(&mut visit)?;
+                if has_entry(bucket) {
+                    bucket.sort_unstable_by_key(|row| (row.user, row.time));
+                    let users = bucket.chunk_by_mut(|a, b| a.user == b.user);
+                    users.filter(|rows| has_entry(rows)).try_for_each(&mut visit)?;
+                }
             }
             first += count;
         }
         Ok(())
     }
+}
+
+#[inline]
+fn has_entry(rows: &[Row]) -> bool {
+    rows.iter().any(|row| row.is(Row::ENTRY))
 }
 
 /// Visits each group of a timeline's rows within which there may be copies of one event.

@@ -98,6 +98,7 @@ pub struct Columns<'a> {
     pub offset: &'a [i64],
     pub event_type: Option<Coded<'a>>,
     pub fingerprint: &'a [u64],
+    /// A column of flags that are all false is `None` too.
     anonymous: Option<&'a BooleanArray>,
     restamped: Option<&'a BooleanArray>,
     linked_id: Option<&'a StringViewArray>,
@@ -114,7 +115,7 @@ impl<'a> Columns<'a> {
         }
         let coded = |name| Coded::of(batch, name);
         let texts = |name| batch.column_by_name(name).and_then(|column| column.as_string_view_opt());
-        let flags = |name| batch.column_by_name(name).and_then(|column| column.as_boolean_opt());
+        let flags = |name| batch.column_by_name(name)?.as_boolean_opt().filter(|flags| flags.true_count() > 0);
         Ok(Self {
             tenant: coded(name::TENANT).context("the file has no tenants")?,
             user: texts(name::USER).context("the file has no users")?,
@@ -154,7 +155,7 @@ impl<'a> Columns<'a> {
     #[inline]
     fn link(&self, row: usize) -> Option<Link<'a>> {
         let ids = self.linked_id.filter(|ids| ids.is_valid(row))?;
-        Some(Link { id: ids.value(row), in_any_field: self.alias?.value(row) })
+        Some(Link { id: ids.value(row), in_any_field: self.alias.is_some_and(|flags| flags.value(row)) })
     }
 
     #[inline]

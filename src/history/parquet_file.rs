@@ -192,6 +192,9 @@ impl<'a> Coded<'a> {
     /// Whether each row's text passes, at one test for each code.
     pub fn test_rows(&self, test: impl Fn(&str) -> bool) -> Vec<bool> {
         let passes: Vec<bool> = (0..self.size()).map(|code| test(self.text_of(code))).collect();
-        self.codes().map(|code| passes[code]).collect()
+        match passes[..] {
+            [only, _] if matches!(self.codes, Cow::Borrowed(_)) => vec![only; self.codes.len()],
+            _ => self.codes().map(|code| passes[code]).collect(),
+        }
     }
 }

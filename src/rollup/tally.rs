@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Histogram, Selection};
 use crate::matching::Attempt;
-use crate::model::{Calendar, DAY, DaySpan, Label, Millis};
+use crate::model::{Calendar, DAY, DaySpan, HOUR, Label, Millis};
 
 /// One table of an answer. Users do not add up over segments or cohorts, so each table is counted by itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub struct Group {
     /// As [`Selection::cohort`] gives it.
     pub cohort: Option<i64>,
 }
+
+static TOTAL: Group = Group { segment: None, cohort: None };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Durations {
@@ -47,7 +49,8 @@ pub struct Counts {
 /// Counts over any set of whole users. Tallies of different users add up exactly.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tally {
-    steps: usize,
+    /// The table of no segment and no cohort.
+    total: Counts,
     #[serde(with = "pairs")]
     groups: HashMap<Group, Counts>,
     #[serde(skip)]
@@ -59,15 +62,23 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(steps: usize) -> Self {
-        Self { steps, groups: HashMap::new(), user: 0, days: HashMap::new() }
+        Self { total: Counts::new(steps), groups: HashMap::new(), user: 0, days: HashMap::new() }
     }
 
-    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&Group, &Counts)> {
-        self.groups.iter()
+    pub fn groups(&self) -> impl Iterator<Item = (&Group, &Counts)> {
+        self.groups.iter().chain([(&TOTAL, &self.total)])
+    }
+
+    /// The steps of all its tables.
+    pub fn rows(&self) -> usize {
+        (self.groups.len() + 1) * self.total.steps.len()
     }
 
     pub fn counts(&mut self, group: Group) -> &mut Counts {
-        self.groups.entry(group).or_insert_with(|| Counts::new(self.steps))
+        if group == TOTAL {
+            return &mut self.total;
+        }
+        self.groups.entry(group).or_insert_with(|| Counts::new(self.total.steps.len()))
     }
 
     /// Adds all the attempts of one user that pass the query's filters, each with its [`Label::shown`] if the query
@@ -81,12 +92,19 @@ impl Tally {
         self.user += 1;
         let user = self.user;
         for (attempt, segment) in attempts.into_iter().filter(|(attempt, _)| selection.contains(attempt.entered_at())) {
-            let span = self.span_at(calendar, attempt.entered_at());
-            let hour = span.hour_of(attempt.entered_at());
-            let open = attempt.ended_by.is_none() && selection.is_open(span.hour_end(hour));
-            for cohort in [None].into_iter().chain(selection.cohort(&span, hour).map(Some)) {
+            let (entry, mut open, mut cohort) = (attempt.entered_at(), false, None);
+            // Most entries are in no cohort and long closed, and need no calendar.
+            if selection.cohort_by.is_some() || selection.is_open(entry + HOUR) {
+                let span = self.span_at(calendar, entry);
+                open = attempt.ended_by.is_none() && selection.is_open(span.hour_end(span.hour_of(entry)));
+                cohort = selection.cohort(&span, span.hour_of(entry));
+            }
+            self.total.add(user, &attempt, open, true);
+            if cohort.is_some() {
                 self.counts(Group { segment: None, cohort }).add(user, &attempt, open, true);
-                if segment.is_some() {
+            }
+            if segment.is_some() {
+                for cohort in [None].into_iter().chain(cohort.map(Some)) {
                     self.counts(Group { segment: segment.cloned(), cohort }).add(user, &attempt, open, false);
                 }
             }
@@ -94,6 +112,7 @@ impl Tally {
     }
 
     pub fn merge(&mut self, other: Self) {
+        self.total.merge(&other.total);
         for (group, counts) in other.groups {
             self.counts(group).merge(&counts);
         }

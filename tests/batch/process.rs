@@ -38,7 +38,11 @@ fn duckdb_counts_each_record_once_after_crashes_and_compactions() {
     };
     for (round, failpoint) in (0..).zip(["events-uploaded", "committed", "committed", "events-uploaded"]) {
         topic.produce(&entrants(round * 3000..(round + 1) * 3000));
-        launch().envs([("FUNNELD_FAILPOINT", failpoint)]).spawn().process.wait_for_exit(PATIENCE);
+        launch()
+            .envs([("FUNNELD_FAILPOINT_FILE", scratch.write("failpoint", failpoint))])
+            .spawn()
+            .process
+            .wait_for_exit(PATIENCE);
     }
     let mut pod = launch().start();
     pod.wait_until_stored(12_000);
