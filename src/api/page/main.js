@@ -3,9 +3,6 @@
 import { Refusal, get, hasToken, setToken } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { change, here, link } from "./lib/url.js";
-import { editor } from "./views/editor.js";
-import { funnelView } from "./views/funnel/index.js";
-import { operations } from "./views/operations.js";
 import { signIn } from "./views/sign-in.js";
 import { today } from "./views/today.js";
 import { button, select } from "./widgets/controls.js";
@@ -14,11 +11,11 @@ import { empty } from "./widgets/panel.js";
 /** @import { Context, Session, View } from "./lib/types.js" */
 
 const THEME = "funneld.theme";
+/** All but the first view are fetched when they are opened. */
 const VIEWS = new Map([
-  ["today", today],
-  ["funnel", funnelView],
-  ["edit", editor],
-  ["operations", operations],
+  ["funnel", async () => (await import("./views/funnel/index.js")).funnelView],
+  ["edit", async () => (await import("./views/editor.js")).editor],
+  ["operations", async () => (await import("./views/operations.js")).operations],
 ]);
 
 const masthead = /** @type {HTMLElement} */ (document.getElementById("masthead"));
@@ -47,7 +44,8 @@ async function route() {
     /** @type {Context} */
     const context = { session, tenant, params, signal };
     drawMasthead(context, name);
-    const view = await (VIEWS.get(name) ?? today)(context);
+    const build = (await VIEWS.get(name)?.()) ?? today;
+    const view = await build(context);
     signal.throwIfAborted();
     view.update?.(params);
     present((opening.view = view));

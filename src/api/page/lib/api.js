@@ -1,8 +1,8 @@
 // Calls to the API. Paths are relative, so the page also works under a proxy's prefix.
 
-import { dayAt, zoneOf } from "./days.js";
+import { dayAt } from "./days.js";
 
-/** @import { Answer, Definition, Job, Query } from "./types.js" */
+/** @import { Answer, Job, Query } from "./types.js" */
 
 /** @typedef {{signal: AbortSignal, onJob?: (job: Job) => void}} Task */
 
@@ -80,15 +80,16 @@ export async function askFor(path, body, { signal, onJob }) {
 export const ask = async (query, task) => (await askFor("query", query, task)).json();
 
 /**
- * The day that ranges count back from: today, unless the newest event is older, as it is with an export.
- * @param {string} tenant
- * @param {Definition} funnel
+ * Asks about today or, if the newest event is older, as it is with an export, about that event's day.
+ * @param {string} zone
+ * @param {(day: string) => Query} queryFor
  * @param {Task} task
  */
-export async function latestDay(tenant, funnel, task) {
-  const source = funnel.live === false ? "auto" : "realtime";
-  const { as_of } = await ask({ tenant_id: tenant, funnel_id: funnel.funnel_id, time_range: "today", source }, task);
-  return dayAt(Math.min(Date.now(), as_of ? Date.parse(as_of) : Infinity), zoneOf(funnel));
+export async function askOfLatestDay(zone, queryFor, task) {
+  const today = dayAt(Date.now(), zone);
+  const answer = await ask(queryFor(today), task);
+  const day = answer.as_of ? dayAt(answer.as_of, zone) : today;
+  return day < today ? { day, answer: await ask(queryFor(day), task) } : { day: today, answer };
 }
 
 /** @type {(ms: number) => Promise<void>} */

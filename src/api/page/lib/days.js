@@ -7,8 +7,22 @@ const DAY = 86_400_000;
 /** @param {Definition} funnel */
 export const zoneOf = (funnel) => funnel.timezone ?? "UTC";
 
-/** @type {(moment: number | string, timeZone: string) => string} */
-export const dayAt = (moment, timeZone) => new Date(moment).toLocaleDateString("sv", { timeZone });
+/** Making a formatter is slow, so each zone's is kept. @type {Map<string, Intl.DateTimeFormat>} */
+const clocks = new Map();
+
+/** "YYYY-MM-DD hh:mm" on the zone's clocks. @type {(moment: number | string, timeZone: string) => string} */
+function local(moment, timeZone) {
+  const clock =
+    clocks.get(timeZone) ?? new Intl.DateTimeFormat("sv", { timeZone, dateStyle: "short", timeStyle: "short" });
+  clocks.set(timeZone, clock);
+  return clock.format(new Date(moment));
+}
+
+/** @type {(moment: number | string, zone: string) => string} */
+export const dayAt = (moment, zone) => local(moment, zone).slice(0, 10);
+
+/** From 0 to 23. @type {(moment: number | string, zone: string) => number} */
+export const hourAt = (moment, zone) => Number(local(moment, zone).slice(11, 13));
 
 /** @type {(day: string, days: number) => string} */
 export const plus = (day, days) => new Date(Date.parse(day) + days * DAY).toISOString().slice(0, 10);
@@ -34,14 +48,3 @@ export const shortDay = (day, options) =>
 
 /** @param {string} day */
 export const longDay = (day) => shortDay(day, { weekday: "short", year: "numeric" });
-
-/** @type {Map<string, Intl.DateTimeFormat>} */
-const clocks = new Map();
-
-/** The hour on the zone's clocks, from 0 to 23. @type {(moment: number | string, timeZone: string) => number} */
-export function hourAt(moment, timeZone) {
-  const clock =
-    clocks.get(timeZone) ?? new Intl.DateTimeFormat("en-GB", { timeZone, hour: "numeric", hourCycle: "h23" });
-  clocks.set(timeZone, clock);
-  return Number(clock.format(new Date(moment)));
-}

@@ -1,8 +1,8 @@
 // Creates or changes a funnel, with a preview of the draft on stored events.
 
 import { funnelBars } from "../charts/bars.js";
-import { ask, get, pathOf, send } from "../lib/api.js";
-import { dayAt, longDay, plus, span, zoneOf } from "../lib/days.js";
+import { askOfLatestDay, get, pathOf, send } from "../lib/api.js";
+import { longDay, plus, span, zoneOf } from "../lib/days.js";
 import { fill, h } from "../lib/dom.js";
 import { funnelName, percent } from "../lib/format.js";
 import { link } from "../lib/url.js";
@@ -11,7 +11,7 @@ import { definitionForm, tidy } from "../widgets/definition.js";
 import { card, empty, failure, loader, stat, warnings } from "../widgets/panel.js";
 
 /** @import { Task } from "../lib/api.js" */
-/** @import { Context, Definition, Saved, Suggestions, View } from "../lib/types.js" */
+/** @import { Context, Definition, Query, Saved, Suggestions, View } from "../lib/types.js" */
 
 const PREVIEW_DAYS = 14;
 const TYPING_MS = 400;
@@ -122,12 +122,14 @@ function draftOf(source, isNew) {
 
 /** @type {(tenant: string, funnel: Definition, task: Task) => Promise<() => HTMLElement>} */
 async function previewOf(tenant, funnel, task) {
-  const upTo = (/** @type {string} */ day) =>
-    ask({ tenant_id: tenant, funnel, count_by: "users", time_range: span(plus(day, 1 - PREVIEW_DAYS), day) }, task);
-  const today = dayAt(Date.now(), zoneOf(funnel));
-  const recent = await upTo(today);
-  const day = dayAt(Math.min(Date.now(), Date.parse(recent.as_of ?? "") || Infinity), zoneOf(funnel));
-  const answer = day === today ? recent : await upTo(day);
+  /** @type {(last: string) => Query} */
+  const upTo = (last) => ({
+    tenant_id: tenant,
+    funnel,
+    count_by: "users",
+    time_range: span(plus(last, 1 - PREVIEW_DAYS), last),
+  });
+  const { day, answer } = await askOfLatestDay(zoneOf(funnel), upTo, task);
   const range = `of the users who entered in the ${PREVIEW_DAYS} days to ${longDay(day)}`;
   return () =>
     h(

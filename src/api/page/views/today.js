@@ -2,7 +2,7 @@
 
 import { funnelBars } from "../charts/bars.js";
 import { lineChart } from "../charts/lines.js";
-import { ask, get, latestDay, pathOf, repeat } from "../lib/api.js";
+import { ask, askOfLatestDay, get, pathOf, repeat } from "../lib/api.js";
 import { dayAt, hourAt, longDay, plus, span, zoneOf } from "../lib/days.js";
 import { fill, h } from "../lib/dom.js";
 import { compact, count, funnelName, percent, ratio, windowOf } from "../lib/format.js";
@@ -110,21 +110,21 @@ function funnelCard(tenant, funnel, unit, signal) {
   );
   /** @type {{day: string, at: number, days: Answer[]} | undefined} */
   let past;
-  let [day, inSight] = ["", true];
+  let day = "";
 
   /** @type {(on: string, task: Task) => Promise<Answer>} */
   const hourly = (on, task) => ask({ ...asked, time_range: span(on), cohort_by: "entry_hour" }, task);
 
   /** @param {Task} task */
   async function fetchNumbers(task) {
-    const wallDay = dayAt(Date.now(), zone);
-    if (day !== wallDay) day = await latestDay(tenant, funnel, task);
-    const answer = await ask({ ...asked, time_range: span(day), count_by: unit }, task);
+    const latest = await askOfLatestDay(zone, (on) => ({ ...asked, time_range: span(on), count_by: unit }), task);
+    const { answer } = latest;
+    day = latest.day;
     return () => {
       fill(headline, percent(answer.steps.at(-1)?.overall_rate));
       fill(footer, freshness(answer));
       const old =
-        day !== wallDay &&
+        day !== dayAt(Date.now(), zone) &&
         h(
           "p",
           { class: "notice" },
@@ -167,17 +167,29 @@ function funnelCard(tenant, funnel, unit, signal) {
     };
   }
 
-  const sight = new IntersectionObserver((changes) => (inSight = changes.at(-1)?.isIntersecting ?? true), {
-    rootMargin: "200px",
-  });
-  sight.observe(element);
-  signal.addEventListener("abort", () => sight.disconnect());
-  void repeat(REFRESH_MS, signal, async () => {
-    if (!inSight) return;
+  whileInSight(element, signal, async () => {
     await numbers.reload(unit, fetchNumbers);
     if (!numbers.hasFailed()) await trend.reload(unit, fetchTrend);
   });
   return element;
+}
+
+/**
+ * Refreshes a card only while it is on the screen or near it.
+ * @type {(element: Element, signal: AbortSignal, refresh: () => Promise<void>) => void}
+ */
+function whileInSight(element, signal, refresh) {
+  let visit = new AbortController();
+  const sight = new IntersectionObserver(
+    (changes) => {
+      visit.abort();
+      visit = new AbortController();
+      if (changes.at(-1)?.isIntersecting) void repeat(REFRESH_MS, AbortSignal.any([signal, visit.signal]), refresh);
+    },
+    { rootMargin: "300px" },
+  );
+  sight.observe(element);
+  signal.addEventListener("abort", () => sight.disconnect());
 }
 
 /** @type {(answer: Answer | undefined, unit: Unit) => number | null} */

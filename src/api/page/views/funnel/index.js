@@ -1,9 +1,9 @@
 // One funnel in depth. Every choice is a parameter of the URL.
 
 import { funnelBars } from "../../charts/bars.js";
-import { ask, get, latestDay, pathOf, repeat } from "../../lib/api.js";
+import { ask, get, askOfLatestDay, pathOf, repeat } from "../../lib/api.js";
 import { toCsv } from "../../lib/csv.js";
-import { zoneOf } from "../../lib/days.js";
+import { span, zoneOf } from "../../lib/days.js";
 import { download, fill, h } from "../../lib/dom.js";
 import { count, duration, eventName, fieldName, funnelName, percent } from "../../lib/format.js";
 import { change, link } from "../../lib/url.js";
@@ -31,7 +31,8 @@ export async function funnelView({ session, tenant, params: first, signal }) {
     get(pathOf(tenant, "suggestions"), signal),
   ]);
   const funnel = saved.definition;
-  const day = await latestDay(tenant, funnel, { signal });
+  const probe = { tenant_id: tenant, funnel_id: funnel.funnel_id, source: funnel.live === false ? "auto" : "realtime" };
+  const { day } = await askOfLatestDay(zoneOf(funnel), (on) => ({ ...probe, time_range: span(on) }), { signal });
   const [tools, counts, trend, dips] = [
     toolbar(funnel, seen, day, first),
     loader(signal),
