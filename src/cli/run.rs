@@ -67,10 +67,6 @@ pub fn host(
     outcome
 }
 
-pub fn serve(config: Config, input: Input, _: bool, prepare: impl AsyncFnOnce(&Node) -> Result<()>) -> Result<()> {
-    host(config, input, Consent::default(), prepare)
-}
-
 fn stop_on_signal() -> Result<CancellationToken> {
     let stopping = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {

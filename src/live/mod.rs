@@ -21,4 +21,4 @@ pub use outcomes::{Outcome, Verdict};
 pub use partition::{Partition, Progress};
 pub use question::{Caveats, Partial, Question};
 pub use sample::UserSample;
-pub use storage::Storage;
+pub use storage::{NewerFormat, Storage};

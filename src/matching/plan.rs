@@ -86,6 +86,12 @@ impl Plan {
 }
 
 impl Planned {
+    /// The predicate of the first step.
+    #[inline]
+    pub fn entry(&self) -> u32 {
+        self.roles[0].0
+    }
+
     /// The mark that an event which matched `predicates` makes on this funnel's track, if any.
     #[inline]
     pub fn mark(&self, predicates: &[u32], time: Millis, event: u32) -> Option<Mark> {

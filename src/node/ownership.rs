@@ -13,7 +13,7 @@ use super::context::{Context, blocking};
 use super::metrics;
 use super::task::{Checkpointed, State, Task};
 use super::worker::Workers;
-use crate::live::{Partition, Progress};
+use crate::live::{NewerFormat, Partition, Progress};
 use crate::store::{Lease, Refusal};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ impl Ownership {
         loop {
             let began = Instant::now();
             let Err(error) = self.own().await else { return };
-            if Refusal::is_cause_of(&error) {
+            if Refusal::is_cause_of(&error) || error.is::<NewerFormat>() {
                 return self.context.fail(error);
             }
             metrics::RESTARTS.inc();

@@ -123,9 +123,10 @@ impl Funnel {
     }
 }
 
-/// Tries every way to give the steps an event each.
+/// Tries every way to give the steps an event each. Of events that are alike, one stands for all.
 fn fill(steps: &[Rule], events: &[&Event]) -> usize {
     let Some((step, later)) = steps.split_first() else { return 0 };
+    let choices: BTreeMap<_, _> = events.iter().enumerate().map(|(at, event)| ((event.kind, event.pro), at)).collect();
     let with = |at: usize| 1 + fill(later, &[&events[..at], &events[at + 1..]].concat());
-    (0..events.len()).filter(|&at| step.matches(events[at])).map(with).max().unwrap_or(0)
+    choices.into_values().filter(|&at| step.matches(events[at])).map(with).max().unwrap_or(0)
 }

@@ -140,7 +140,9 @@ fn some_events(rng: &mut Rng, users: u8, count: usize) -> Vec<Event> {
     let (mut arrivals, reversed) = (Vec::new(), rng.u8(..6) == 0);
     while arrivals.len() < count {
         let (user, mut time) = (rng.u8(..users), START + rng.i64(0..50 * DAY));
-        for _ in 0..rng.usize(1..8) {
+        // Now and then, enough in one instant for some to be twins.
+        let is_crowd = count > 1000 && rng.u8(..150) == 0;
+        for _ in 0..if is_crowd { 90 } else { rng.usize(1..8) } {
             let event = Event {
                 user,
                 kind: if rng.u8(..60) == 0 { 'R' } else { pick(rng, &['A', 'A', 'B', 'B', 'C', 'D', 'X']) },
@@ -151,12 +153,17 @@ fn some_events(rng: &mut Rng, users: u8, count: usize) -> Vec<Event> {
                 item: pick(rng, &[None, Some(1), Some(1), Some(2)]),
                 country: pick(rng, &[None, Some("US"), Some("US"), Some("DE")]),
             };
+            let event = if is_crowd && rng.u8(..20) > 0 {
+                Event { kind: 'A', pro: true, item: Some(1), ..event }
+            } else {
+                event
+            };
             let copy = Event { time: time + event.fast.map_or(0, |_| rng.i64(0..DAY)), ..event.clone() };
             for event in [Some(event), (rng.u8(..6) == 0).then_some(copy)].into_iter().flatten() {
                 let delay = pick(rng, &[1, 1, 1, 1, HOUR, 2 * DAY, 50 * DAY]);
                 arrivals.push((if reversed { -time } else { time + rng.i64(0..delay) }, event));
             }
-            time += pick(rng, &[0, 0, 1, 1000, 2000, HOUR, 26 * HOUR]);
+            time += if is_crowd { 0 } else { pick(rng, &[0, 0, 1, 1000, 2000, HOUR, 26 * HOUR]) };
         }
     }
     arrivals.sort_by_key(|(arrival, _)| *arrival);

@@ -29,6 +29,10 @@ use self::writes::Op;
 pub use self::writes::Writes;
 use super::wire;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the state has format {0}, and this funneld reads format {ours}: run the release that wrote it", ours = wire::FORMAT)]
+pub struct NewerFormat(u8);
+
 /// One cache of blocks, indexes and filters for all of a process's partitions.
 #[derive(Clone)]
 pub struct BlockCache(rocksdb::Cache);
@@ -89,11 +93,7 @@ impl Storage {
         let landed = match db.get(Key::SPILL.to_bytes())?.as_deref() {
             None => 0,
             Some(value @ [wire::FORMAT, ..]) => wire::from_value::<u32>(value).sum(),
-            Some(value) => bail!(
-                "the state has format {}, and this funneld reads format {}: run the release that wrote it",
-                value.first().unwrap_or(&0),
-                wire::FORMAT
-            ),
+            Some(value) => bail!(NewerFormat(value.first().copied().unwrap_or(0))),
         };
         let (incoming, landed) = (directory.join("incoming.spill"), AtomicU32::new(landed));
         Ok(Self { db, options, incoming, expiry, waiting: Mutex::default(), gate: Mutex::default(), landed })

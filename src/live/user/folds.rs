@@ -8,14 +8,13 @@ use crate::live::{cells::Ledger, dictionary::Dictionary, wire};
 use crate::matching::{Attempt, Attempts, Mark, Matcher, Planned};
 use crate::model::{Day, Millis};
 
-/// One entry's attempt in the old fold and in the new.
-pub type Pair<'a> = (Option<Attempt<'a>>, Option<Attempt<'a>>);
-
 #[derive(Debug, Default)]
 pub struct Folds {
     pub matcher: Matcher,
     pub old: Attempts,
     pub new: Attempts,
+    /// If all events from this time on are new, the old fold is the new one cut there, and is not made.
+    pub appended_at: Option<Millis>,
     pub view: Vec<Mark>,
     entries: Vec<Entry>,
     days: [Vec<Reach>; 2],
@@ -30,7 +29,7 @@ struct Entry {
 }
 
 impl Folds {
-    /// Records the difference over a whole track. If all from `appended_at` on is new, one fold serves for both.
+    /// Records the difference over a whole track.
     #[inline]
     pub fn refold(
         &mut self,
@@ -39,10 +38,9 @@ impl Folds {
         planned: &Planned,
         log: &UserFunnelState,
         track: &mut [Mark],
-        appended_at: Option<Millis>,
     ) {
         let follower = Follower { planned, log, entries: ledger.entries(funnel) };
-        if appended_at.is_some() {
+        if self.appended_at.is_some() {
             follower.follow(&mut self.matcher, &ledger.dictionary, track, &mut self.new);
         } else {
             for (attempts, absent) in [(&mut self.old, Change::Added), (&mut self.new, Change::Removed)] {
@@ -53,34 +51,37 @@ impl Folds {
         }
         let mut entries = std::mem::take(&mut self.entries);
         entries.clear();
-        let mut record = |(old, new): Pair<'_>| {
+        self.compare(log, |old, new| {
             let Some(attempt) = new.or(old) else { return };
             let reached = [old, new].map(|attempt| attempt.map_or(0, |attempt| attempt.times.len() as u8));
             entries.push(Entry { event: attempt.entry, day: ledger.reach(funnel, &attempt).0, reached });
             if differ(&old, &new) {
                 ledger.record(funnel, log, old, new);
             }
-        };
-        match appended_at {
-            Some(time) => self.new.iter().for_each(|new| record((until(time, new, log), Some(new)))),
-            None => self.pairs(log).for_each(record),
-        }
+        });
         self.entries = entries;
         if self.entries.iter().any(|entry| entry.reached[0] != entry.reached[1]) {
             self.record_users(ledger, funnel, planned, log);
         }
     }
 
-    /// Entries that both logs have come in the same order in both folds.
-    pub fn pairs<'a>(&'a self, log: &'a UserFunnelState) -> impl Iterator<Item = Pair<'a>> {
+    /// Shows each entry's attempt in the old fold and in the new.
+    #[inline]
+    pub fn compare(&self, log: &UserFunnelState, mut show: impl FnMut(Option<Attempt<'_>>, Option<Attempt<'_>>)) {
+        if let Some(time) = self.appended_at {
+            return self.new.iter().for_each(|new| show(until(time, new, log), Some(new)));
+        }
+        // Entries that both logs have come in the same order in both folds.
         let change = |attempt: &Attempt<'_>| log.events[attempt.entry as usize].change;
         let (mut old, mut new) = (self.old.iter().peekable(), self.new.iter().peekable());
-        std::iter::from_fn(move || match (old.peek().map(change), new.peek().map(change)) {
-            (None, None) => None,
-            (Some(Change::Removed), _) => Some((old.next(), None)),
-            (_, Some(Change::Added)) => Some((None, new.next())),
-            _ => Some((old.next(), new.next())),
-        })
+        loop {
+            match (old.peek().map(change), new.peek().map(change)) {
+                (None, None) => return,
+                (Some(Change::Removed), _) => show(old.next(), None),
+                (_, Some(Change::Added)) => show(None, new.next()),
+                _ => show(old.next(), new.next()),
+            }
+        }
     }
 
     /// Refiles the user in the totals and under each label.

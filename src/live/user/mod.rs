@@ -6,8 +6,10 @@
 mod cache;
 mod days;
 mod folds;
+mod index;
 mod long;
 mod places;
+mod reaches;
 mod state;
 mod track;
 mod visitor;

@@ -1,6 +1,5 @@
 //! Where in a short log each predicate matched, as bits. A funnel's track is then read off without a pass over the log.
 
-use super::visitor::SHORT_LOG;
 use super::{Change, UserFunnelState};
 use crate::live::dictionary::Dictionary;
 use crate::matching::{Mark, Planned};
@@ -27,7 +26,7 @@ impl Places {
         self.starts.resize(self.starts.len().max(predicates), 0);
         self.words = log.events.len().div_ceil(64);
         self.bits.clear();
-        self.bits.resize(self.words * (SHORT_LOG / 16).min(log.events.len() * 2 + 1), 0);
+        self.bits.resize(self.words * 32, 0);
         self.changed.clear();
         let first_change = log.events.iter().find(|event| event.change != Change::Kept);
         (self.first_change, self.is_append) = (first_change.map_or(Millis::MAX, |event| event.time), true);

@@ -5,12 +5,10 @@ use std::ops::RangeInclusive;
 use smallvec::SmallVec;
 
 use super::folds::Folds;
+use super::index::Occurrence;
 use super::{Change, UserFunnelState};
 use crate::matching::{Mark, Planned, Role, Rules};
 use crate::model::Millis;
-
-/// When a predicate matched, and the number of the event.
-pub type Occurrence = (Millis, u32);
 
 #[derive(Debug, Clone, Copy)]
 struct Strand<'a> {
@@ -85,9 +83,11 @@ impl<'a> Track<'a> {
 
     /// Fills both folds with the attempts of `entries`.
     pub fn follow(&self, entries: &RangeInclusive<Millis>, folds: &mut Folds) {
-        let Folds { matcher, view, old, new, .. } = folds;
+        let Folds { matcher, view, old, new, appended_at, .. } = folds;
         let deadline = entries.end().saturating_add(self.rules.window);
-        for (attempts, absent) in [(old, Change::Added), (new, Change::Removed)] {
+        for (attempts, absent) in
+            [(old, Change::Added), (new, Change::Removed)].into_iter().skip(appended_at.iter().len())
+        {
             let present = |mark: &Mark| self.log.events[mark.event as usize].change != absent;
             attempts.reset(self.rules.steps);
             self.gather(entries.clone(), view);
@@ -110,7 +110,7 @@ impl<'a> Track<'a> {
     fn gather(&self, times: RangeInclusive<Millis>, marks: &mut Vec<Mark>) {
         marks.clear();
         for Strand { role, occurrences, .. } in &self.strands {
-            let from = occurrences.partition_point(|(time, _)| time < times.start());
+            let from = count_before(occurrences, *times.start());
             let within = occurrences[from..].iter().take_while(|(time, _)| time <= times.end());
             marks.extend(within.map(|&(time, event)| Mark { time, steps: role.steps, excludes: role.excludes, event }));
         }
@@ -126,7 +126,7 @@ impl<'a> Track<'a> {
 
     fn last_before(&self, time: Millis, wanted: impl Fn(&Strand<'_>) -> bool) -> Option<Millis> {
         let last = |strand: &Strand<'_>| {
-            let before = strand.occurrences.partition_point(|&(at, _)| at < time);
+            let before = count_before(strand.occurrences, time);
             strand.occurrences[..before].last().map(|&(at, _)| at)
         };
         self.strands.iter().filter(|strand| wanted(strand)).filter_map(last).max()
@@ -134,8 +134,18 @@ impl<'a> Track<'a> {
 
     fn next_after(&self, time: Millis, steps: u32) -> Option<Millis> {
         let next = |strand: &Strand<'_>| {
-            strand.occurrences.get(strand.occurrences.partition_point(|&(at, _)| at <= time)).map(|&(at, _)| at)
+            strand.occurrences.get(count_before(strand.occurrences, time.saturating_add(1))).map(|&(at, _)| at)
         };
         self.strands.iter().filter(|strand| strand.may_stop & steps != 0).filter_map(next).min()
     }
+}
+
+/// Searches back from the end, where nearly every change is.
+fn count_before(occurrences: &[Occurrence], time: Millis) -> usize {
+    let mut reach = 2;
+    while reach < occurrences.len() && occurrences[occurrences.len() - reach].0 >= time {
+        reach *= 4;
+    }
+    let from = occurrences.len().saturating_sub(reach);
+    from + occurrences[from..].partition_point(|&(at, _)| at < time)
 }

@@ -8,7 +8,7 @@ use crate::matching::{Mark, Plan};
 use crate::model::Millis;
 
 /// Up to here, folding a whole log costs less than keeping an index of it.
-pub(super) const SHORT_LOG: usize = 512;
+const SHORT_LOG: usize = 512;
 
 /// A new event, as its user's log will hold it.
 #[derive(Debug, Clone, Copy)]
@@ -125,20 +125,14 @@ impl Visitor {
             }
         }
         let (first_change, is_append) = self.places.changes();
+        self.folds.appended_at = is_append.then_some(first_change);
         for funnel in self.touched.drain(..) {
             self.is_touched[funnel as usize] = false;
             let planned = &plan.funnels[funnel as usize];
-            let newest_entry = self.log.events[self.places.last(planned.roles[0].0)].time;
+            let newest_entry = self.log.events[self.places.last(planned.entry())].time;
             if newest_entry + planned.rules.window >= first_change {
                 self.places.track(planned, &self.log, &mut self.track);
-                self.folds.refold(
-                    ledger,
-                    funnel,
-                    planned,
-                    &self.log,
-                    &mut self.track,
-                    is_append.then_some(first_change),
-                );
+                self.folds.refold(ledger, funnel, planned, &self.log, &mut self.track);
             }
         }
     }
