@@ -1,6 +1,7 @@
 //! `funneld run`.
 
 use anyhow::{Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -35,14 +36,9 @@ pub fn host(
     consent: Consent,
     prepare: impl AsyncFnOnce(&Node) -> Result<()>,
 ) -> Result<()> {
-    // Each partition keeps its table files open.
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: files.maximum, ..files },
-    );
-
-    let runtime = tokio::runtime::Runtime::new()?;
+    fit_process();
+    // Each thread keeps memory of its own, and many partitions would otherwise start hundreds.
+    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(32).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let stopping = stop_on_signal()?;
         let listeners = Listeners::bind(&config.api).await?;
@@ -65,6 +61,19 @@ pub fn host(
     // Whatever still runs holds nothing that a checkpoint needs.
     runtime.shutdown_background();
     outcome
+}
+
+/// Neither is needed for counting, so neither can fail it.
+fn fit_process() {
+    // Each partition keeps its table files open.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // Huge pages would round every thread's heap up, beyond the memory budget.
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no pointers.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 0usize, 0usize, 0usize)
+    };
 }
 
 fn stop_on_signal() -> Result<CancellationToken> {

@@ -14,6 +14,6 @@ mod topic;
 pub use fetcher::{Delivery, Fetcher};
 pub use member::{Assignment, Member};
 pub use producer::{Producer, Receipts};
-pub use sample::sample;
+pub use sample::{record_time, sample};
 pub use settings::{Settings, Start};
 pub use topic::{Description, Topic};

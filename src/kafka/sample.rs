@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::{Delivery, Fetcher, Settings, Start, Topic};
 use crate::decode::Record;
+use crate::model::Millis;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -22,11 +23,7 @@ pub fn sample(
     let ends = topic.offsets(&partitions, Start::Latest)?;
     let starts = topic.offsets(&partitions, if from == Start::Latest { Start::Earliest } else { from })?;
 
-    let mut quick = settings.clone();
-    quick
-        .options
-        .extend([("fetch.min.bytes", "1"), ("max.partition.fetch.bytes", "65536")].map(|(k, v)| (k.into(), v.into())));
-    let mut fetcher = Fetcher::new(&quick, 32 << 20, true)?;
+    let mut fetcher = prompt_fetcher(settings)?;
     let mut stops = hashbrown::HashMap::new();
     for ((partition, start), end) in (0..).zip(starts).zip(ends).filter(|((_, start), end)| start < end) {
         let start = if from == Start::Latest { start.max(end - count) } else { start };
@@ -50,4 +47,22 @@ pub fn sample(
         done.into_iter().for_each(|partition| fetcher.stop(partition));
     }
     Ok(partitions.len() as u32)
+}
+
+/// The time of a partition's first record from `offset` on, if it has one.
+pub fn record_time(settings: &Settings, partition: u32, offset: i64) -> Result<Option<Millis>> {
+    let (mut fetcher, began, mut first) = (prompt_fetcher(settings)?, Instant::now(), None);
+    fetcher.start(partition, offset)?;
+    while first.is_none() && began.elapsed() < PATIENCE {
+        fetcher.poll(Duration::from_millis(50), |_, delivery| {
+            first.get_or_insert(if let Delivery::Record(_, record) = delivery { record.time } else { None });
+        });
+    }
+    Ok(first.flatten())
+}
+
+fn prompt_fetcher(settings: &Settings) -> Result<Fetcher> {
+    let (mut prompt, options) = (settings.clone(), [("fetch.min.bytes", "1"), ("max.partition.fetch.bytes", "65536")]);
+    prompt.options.extend(options.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    Fetcher::new(&prompt, 32 << 20, true)
 }

@@ -12,7 +12,7 @@ use super::log::Log;
 use super::metrics;
 use crate::kafka::Start;
 use crate::live::UserSample;
-use crate::model::{Funnel, Version};
+use crate::model::{Funnel, Millis, Version};
 use crate::store::{Refusal, Stream};
 
 /// A process that has not run for this long was frozen, and others may have moved on without it.
@@ -38,7 +38,9 @@ async fn tick(context: &Arc<Context>) {
         tasks.iter().for_each(|task| metrics::show(&task.standing()));
         if context.outbox.takes_outcomes() {
             let survey = tokio::time::timeout(Duration::from_secs(1), context.survey()).await;
-            survey.ok().and_then(|survey| survey.as_of()).map(|clock| context.clock.store(clock, Ordering::Relaxed));
+            context
+                .clock
+                .store(survey.ok().and_then(|survey| survey.as_of()).unwrap_or(Millis::MIN), Ordering::Relaxed);
         }
         sleep(Duration::from_millis(500)).await;
     }

@@ -77,13 +77,17 @@ impl Holdings {
 }
 
 /// Runs the process's member of the group until the process stops. It blocks, and nothing else waits for it.
-pub fn follow(settings: &kafka::Settings, log: &Log, holdings: &Arc<Holdings>) -> Result<()> {
-    let context = &holdings.context;
-    let (gained_sender, gained) = crossbeam_channel::unbounded();
-    let revoking = holdings.clone();
+pub fn follow(log: &Log, holdings: &Arc<Holdings>) -> Result<()> {
+    let (context, settings) = (&holdings.context, &log.settings);
+    // What has been assigned and not yet taken. One poll may bring an assignment and its revocation.
+    let gained: Arc<Mutex<Option<Vec<u32>>>> = Arc::default();
+    let (noted, revoking) = (gained.clone(), holdings.clone());
     let member = Member::new(settings, move |assignment| match assignment {
-        Assignment::Gained(partitions) => _ = gained_sender.send(partitions),
-        Assignment::Revoked(partitions) => revoking.release(&partitions, RELEASE_PATIENCE),
+        Assignment::Gained(partitions) => noted.lock().get_or_insert_default().extend(partitions),
+        Assignment::Revoked(partitions) => {
+            noted.lock().iter_mut().for_each(|gained| gained.retain(|partition| !partitions.contains(partition)));
+            revoking.release(&partitions, RELEASE_PATIENCE);
+        }
     })?;
     let marker = context.store.generation().to_string();
     let commit = || {
@@ -96,7 +100,7 @@ pub fn follow(settings: &kafka::Settings, log: &Log, holdings: &Arc<Holdings>) -
     member.join()?;
     while !context.stopping.is_cancelled() {
         member.poll(Duration::from_millis(if context.tasks.read().is_empty() { 10 } else { 200 }))?;
-        for partitions in gained.try_iter() {
+        if let Some(partitions) = { gained.lock().take() } {
             check_markers(context, settings, &member)?;
             holdings.take(&partitions);
         }

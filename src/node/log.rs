@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
-use crate::kafka::{Start, Topic};
+use crate::kafka::{self, Start, Topic};
 use crate::live::Progress;
 use crate::store::Refusal;
 
 pub struct Log {
     pub topic: Topic,
-    pub start: Start,
+    pub settings: kafka::Settings,
     pub accepts_gap: bool,
     /// Offsets for the group's member to commit, by partition.
     pub commits: Mutex<BTreeMap<u32, i64>>,
@@ -22,10 +22,15 @@ impl Log {
     pub fn locate(&self, partition: u32, progress: &mut Progress, is_first_start: bool) -> Result<i64> {
         let offset = |position| self.topic.offsets(&[partition], position).map(|offsets| offsets[0]);
         let (start, end, next) = (offset(Start::Earliest)?, offset(Start::Latest)?, progress.next_offset);
-        (progress.next_offset, progress.gap_until) = match self.start {
-            Start::Earliest if is_first_start => (start, None),
+        // Whatever Kafka has deleted was written before its oldest record.
+        let deleted_until = || match start {
+            0 => Ok(None),
+            _ => kafka::record_time(&self.settings, partition, start).map(|time| time.or(Some(crate::now()))),
+        };
+        (progress.next_offset, progress.gap_until) = match self.settings.start {
+            Start::Earliest if is_first_start => (start, deleted_until()?),
             Start::Latest if is_first_start => (end, Some(crate::now())),
-            Start::At(time) if is_first_start => (offset(self.start)?, Some(time - 1)),
+            Start::At(time) if is_first_start => (offset(self.settings.start)?, Some(time - 1).max(deleted_until()?)),
             _ if (start..=end).contains(&next) => (next, progress.gap_until),
             _ if next > end => bail!(Refusal(format!(
                 "partition {partition} was counted up to offset {next}, but Kafka now ends at {end}: the log was cut \
@@ -33,7 +38,7 @@ impl Log {
             ))),
             _ if self.accepts_gap => {
                 tracing::warn!(partition, "going on without offsets {next} to {}", start - 1);
-                (start, Some(crate::now()))
+                (start, progress.gap_until.max(deleted_until()?))
             }
             _ => bail!(Refusal(format!(
                 "partition {partition} needs offset {next}, but Kafka now starts at {start}: {} records are gone. Go on \

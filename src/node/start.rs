@@ -63,7 +63,7 @@ impl Node {
         if let Input::Kafka(settings) = &setup.input {
             let topic = Log {
                 topic: kafka::Topic::new(settings)?,
-                start: settings.start,
+                settings: settings.clone(),
                 accepts_gap: setup.consent.accept_gap,
                 commits: Mutex::default(),
             };
@@ -82,16 +82,18 @@ impl Node {
         }
         metrics::PARTITIONS.set(store.partitions().into());
         let catalog = Catalog::open(&store, setup.live.funnels.as_deref()).await?;
-        let (saved, stores_events) = (catalog.clone(), setup.history.enabled);
+        let (definitions, stores_events) = (catalog.clone(), setup.history.enabled);
+        let saved = move || definitions.current().all().cloned().collect();
         let batch = batch::Service::start(batch::Setup {
             settings: setup.batch,
             history: setup.history,
             store: store.clone(),
             dir: setup.live.state_dir.join("batch"),
-            source: None,
-            funnels: Box::new(move || saved.current().all().cloned().collect()),
+            source: clickhouse::Events::new(&setup.clickhouse, &setup.events)?.map(|table| Arc::new(table) as _),
+            funnels: Box::new(saved.clone()),
         });
         let batch = batch.await?;
+        tokio::spawn(clickhouse::write_nightly(setup.clickhouse, batch.clone(), saved));
         let context = Arc::new(Context {
             stores_events,
             log,
@@ -121,14 +123,14 @@ impl Node {
 async fn run(context: Arc<Context>, input: Input, _lock: File) -> Result<()> {
     let holdings = Arc::new(Holdings::new(context.clone(), Workers::start(&context, input.feeds(&context)?)?));
     tokio::spawn(chores::run(context.clone()));
-    if let (Input::Kafka(settings), Some(log)) = (input, context.log.clone()) {
+    if let Some(log) = context.log.clone() {
         let holdings = holdings.clone();
-        blocking(move || group::follow(&settings, &log, &holdings)).await.unwrap_or_else(|error| context.fail(error));
+        blocking(move || group::follow(&log, &holdings)).await.unwrap_or_else(|error| context.fail(error));
     } else {
         holdings.take(&[0]);
         context.stopping.cancelled().await;
     }
-    blocking(move || Ok(holdings.release_all())).await?;
+    tokio::task::spawn_blocking(move || holdings.release_all()).await?;
     let _ = tokio::time::timeout(Duration::from_secs(2), context.seen.sync()).await;
     context.failure.lock().take().map_or(Ok(()), Err)
 }

@@ -22,9 +22,11 @@ use crate::model::Millis;
 const CHORES_EVERY: Duration = Duration::from_millis(250);
 
 /// The worker threads. They end when this is dropped.
-pub struct Workers {
-    /// Each with the tasks that it was given.
-    inboxes: Vec<(Sender<Arc<Task>>, Mutex<Vec<Arc<Task>>>)>,
+pub struct Workers(Mutex<Vec<Inbox>>);
+
+struct Inbox {
+    sender: Sender<Arc<Task>>,
+    given: Vec<Arc<Task>>,
 }
 
 impl Workers {
@@ -36,16 +38,16 @@ impl Workers {
                 let outcome = Worker::new(&context, feed).and_then(|worker| worker.run(&inbox));
                 outcome.unwrap_or_else(|error| context.fail(error));
             })?;
-            Ok((sender, Mutex::default()))
+            Ok(Inbox { sender, given: Vec::new() })
         };
-        Ok(Self { inboxes: feeds.into_iter().map(start).collect::<Result<_>>()? })
+        Ok(Self(Mutex::new(feeds.into_iter().map(start).collect::<Result<_>>()?)))
     }
 
     /// Gives a task to the worker that has the fewest. It reads the partition until the task is closed.
     pub fn assign(&self, task: Arc<Task>) {
-        let mut inboxes: Vec<_> = self.inboxes.iter().map(|(sender, given)| (sender, given.lock())).collect();
-        inboxes.iter_mut().for_each(|(_, given)| given.retain(|task| !task.closed.is_cancelled()));
-        if let Some((sender, given)) = inboxes.iter_mut().min_by_key(|(_, given)| given.len()) {
+        let mut inboxes = self.0.lock();
+        inboxes.iter_mut().for_each(|inbox| inbox.given.retain(|task| !task.closed.is_cancelled()));
+        if let Some(Inbox { sender, given }) = inboxes.iter_mut().min_by_key(|inbox| inbox.given.len()) {
             given.push(task.clone());
             // A worker that is gone has already stopped the process.
             let _ = sender.send(task);

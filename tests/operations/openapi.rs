@@ -10,6 +10,15 @@ fn the_api_keeps_to_its_description() {
     demo.process.wait_for("it was ready", || demo.probe("/readyz").status == 200);
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance";
     let mut schemathesis = Command::new("schemathesis");
-    schemathesis.args(["run", &demo.url("/v1/openapi.json"), "--checks", checks, "--max-examples", "40", "--seed", "1"]);
+    schemathesis.args([
+        "run",
+        &demo.url("/v1/openapi.json"),
+        "--checks",
+        checks,
+        "--max-examples",
+        "40",
+        "--seed",
+        "1",
+    ]);
     output(schemathesis.args(["--suppress-health-check", "all"]).current_dir(demo.scratch.path("")));
 }
