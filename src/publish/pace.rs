@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-/// How often the partitions' positions are looked at.
-pub const TICK: Duration = Duration::from_millis(50);
+/// How often the partitions' positions are looked at, while they move and once they have stood still.
+const TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_millis(200);
 /// The longest time between rounds when there is little to write.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 const SHORTEST_REST: Duration = Duration::from_millis(150);
@@ -35,6 +36,7 @@ pub struct Pace {
     /// When all partitions last stood still at their ends.
     still: Instant,
     offsets: i64,
+    is_idle: bool,
     /// The last round did not wait for its turn, so the next one must.
     hurried: bool,
 }
@@ -42,12 +44,17 @@ pub struct Pace {
 impl Pace {
     pub fn new(now: Instant) -> Self {
         let (took, rest) = Default::default();
-        Self { last_round: now, took, rest, any_at_end: now, still: now, offsets: 0, hurried: false }
+        Self { last_round: now, took, rest, any_at_end: now, still: now, offsets: 0, is_idle: false, hurried: false }
+    }
+
+    pub fn tick(&self) -> Duration {
+        if self.is_idle { IDLE_TICK } else { TICK }
     }
 
     pub fn is_due(&mut self, now: Instant, outlook: Outlook) -> bool {
         let is_still = std::mem::replace(&mut self.offsets, outlook.offsets) == outlook.offsets && outlook.all_at_end;
         let caught_up_now = is_still && now - self.still > 10 * TICK;
+        self.is_idle = is_still && !outlook.news;
         if outlook.any_at_end {
             self.any_at_end = now;
         }

@@ -18,7 +18,7 @@ use super::{
     Connection, Copier, Settings, Source,
     keys::Keys,
     metrics,
-    pace::{HEARTBEAT, Outlook, Pace, TICK},
+    pace::{HEARTBEAT, Outlook, Pace},
     server::Server,
 };
 use crate::store::{Epoch, Refusal, Store};
@@ -135,7 +135,7 @@ impl Task {
         let (mut pace, mut audited) = (Pace::new(Instant::now()), Instant::now());
         loop {
             // Dropped, which answers it, at the end of this round.
-            let flush = match timeout(TICK, flushes.recv()).await {
+            let flush = match timeout(pace.tick(), flushes.recv()).await {
                 Ok(request) => Some(request?),
                 Err(_) => None,
             };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, buffered::BufWriter};
 use tokio::{
     io::{AsyncWriteExt, BufReader},
@@ -17,8 +17,11 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{EventFile, NewEventFile, Objects, StateFile, metrics, sealed::Damaged};
 
-/// How many files one partition moves at once.
-pub const TRANSFERS: usize = 4;
+/// How many files move at once, and how many parts of each.
+pub const TRANSFERS: usize = 6;
+const PARTS: usize = 2;
+/// Small enough to pass within the client's timeout, which is for a whole request.
+const PART: u64 = 8 << 20;
 const CHUNK: usize = 1 << 20;
 
 /// Whether a state file never changes once written, so that checkpoints and folders can share it.
@@ -31,7 +34,7 @@ pub async fn digest(path: &Path) -> io::Result<(u64, u64)> {
     let path = path.to_owned();
     spawn_blocking(move || {
         let (mut file, mut hash, mut length) = (File::open(path)?, Xxh3::new(), 0);
-        let mut chunk = vec![0; CHUNK / 4];
+        let mut chunk = vec![0; CHUNK / 16];
         loop {
             match file.read(&mut chunk)? {
                 0 => return Ok((length, hash.digest())),
@@ -62,8 +65,10 @@ impl Objects {
                 let (from, depth) = (from.to_owned(), name.split('/').count());
                 return spawn_blocking(move || place_durably(&from, &to, immutable, depth)).await?;
             }
+            let _turn = self.transfers.acquire().await.map_err(io::Error::other)?;
             let mut file = BufReader::with_capacity(CHUNK, tokio::fs::File::open(from).await?);
-            let mut object = BufWriter::new(self.raw(), name.into()).with_max_concurrency(2);
+            let mut object =
+                BufWriter::with_capacity(self.raw(), name.into(), PART as usize).with_max_concurrency(PARTS);
             match tokio::io::copy_buf(&mut file, &mut object).await {
                 Ok(_) => object.shutdown().await,
                 Err(error) => {
@@ -80,7 +85,7 @@ impl Objects {
     /// no good copy of one.
     pub(super) async fn restore(&self, files: &[StateFile], dir: &Path) -> Result<()> {
         clear_but(files, dir).with_context(|| format!("cannot prepare {}", dir.display()))?;
-        let fetches = futures::stream::iter(files.iter().map(Ok));
+        let fetches = stream::iter(files.iter().map(Ok));
         fetches.try_for_each_concurrent(TRANSFERS, |file| self.fetch(file, dir)).await
     }
 
@@ -95,7 +100,7 @@ impl Objects {
         }
         let failed = || format!("cannot fetch {} from the store {self} to {}", file.name, to.display());
         if !self.download(file, &to).await.with_context(failed)? {
-            bail!(Damaged::new(&file.name, "it is missing"));
+            bail!(Damaged::new(&file.name, "it is missing or has the wrong length"));
         }
         metrics::RESTORED_BYTES.inc_by(file.bytes);
         if digest(&to).await.with_context(failed)? != expected {
@@ -104,7 +109,7 @@ impl Objects {
         Ok(())
     }
 
-    /// `false` if the store has no such object.
+    /// `false` if the store has no such object of that length.
     async fn download(&self, file: &StateFile, to: &Path) -> Result<bool> {
         if let Some(from) = self.local_path(&file.name) {
             let (to, immutable) = (to.to_owned(), is_immutable(&file.file));
@@ -112,13 +117,17 @@ impl Objects {
                 from.try_exists()? && spawn_blocking(move || place(&from, &to, immutable)).await?.map(|()| true)?
             );
         }
-        let mut chunks = match self.raw().get(&file.name.as_str().into()).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(false),
-            found => found?.into_stream(),
-        };
-        let mut copy = tokio::io::BufWriter::with_capacity(CHUNK, tokio::fs::File::from_std(File::create(to)?));
-        while let Some(chunk) = chunks.try_next().await? {
-            copy.write_all(&chunk).await?;
+        let (_turn, raw, name) = (self.transfers.acquire().await?, &self.raw(), &file.name.as_str().into());
+        match raw.head(name).await {
+            Ok(object) if object.size == file.bytes => {}
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+        let starts = stream::iter((0..file.bytes).step_by(PART as usize));
+        let mut parts = starts.map(|start| raw.get_range(name, start..file.bytes.min(start + PART))).buffered(PARTS);
+        let mut copy = tokio::fs::File::from_std(File::create(to)?);
+        while let Some(part) = parts.try_next().await? {
+            copy.write_all(&part).await?;
         }
         copy.flush().await?;
         Ok(true)

@@ -17,9 +17,10 @@ use object_store::{
     azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder, local::LocalFileSystem, memory::InMemory, path::Path,
     prefix::PrefixStore,
 };
+use tokio::sync::Semaphore;
 use url::Url;
 
-use super::{Documents, Refusal, Settings, layout};
+use super::{Documents, Refusal, Settings, files::TRANSFERS, layout};
 use crate::model::Millis;
 
 /// A store of any generation, or of none yet. A cheap clone.
@@ -29,6 +30,8 @@ pub struct Objects {
     name: Arc<str>,
     /// Set if the store is a folder, whose files can then be linked in place of copied.
     folder: Option<Arc<path::Path>>,
+    /// Turns to move a file over the network. Each buffers some parts, and all partitions may restore at once.
+    pub(super) transfers: Arc<Semaphore>,
     pub(super) keep_checkpoints: Millis,
     pub(super) now: fn() -> Millis,
 }
@@ -50,7 +53,14 @@ impl Objects {
 
     /// Any implementation, with the clock that dates its checkpoints.
     pub fn new(raw: Arc<dyn ObjectStore>, name: &str, now: fn() -> Millis) -> Self {
-        Self { raw, name: name.into(), folder: None, keep_checkpoints: Settings::default().keep_checkpoints.0, now }
+        Self {
+            raw,
+            name: name.into(),
+            folder: None,
+            transfers: Arc::new(Semaphore::new(TRANSFERS)),
+            keep_checkpoints: Settings::default().keep_checkpoints.0,
+            now,
+        }
     }
 
     pub fn in_folder(folder: &path::Path) -> Result<Self> {

@@ -9,7 +9,7 @@ use rdkafka::{
 use serde_json::Value;
 
 use crate::rig::{Rig, assert_refused};
-use crate::support::{Kafka, PATIENCE, wait_for};
+use crate::support::{Funneld, Kafka, PATIENCE, wait_for};
 use crate::traffic::{HOUR, START, Traffic, by_day, day, event};
 
 fn options() -> AdminOptions {
@@ -93,25 +93,55 @@ fn a_first_start_at_the_end_stays_there_after_a_crash() {
     assert!(pod.query(&by_day("realtime"))["warnings"].to_string().contains("complete for entries after"));
 }
 
-#[test]
-fn records_deleted_past_the_checkpoint_are_a_named_error() {
+/// A pod that counted 100 records, and then refused to go on without the 50 that Kafka deleted.
+fn refused_at_a_gap() -> (Rig, Funneld) {
     let mut rig = Rig::new(1);
     let mut pod = rig.static_pod().start();
     rig.produce(100);
     pod.wait_until_read(100);
     assert!(pod.process.stop().success());
-    rig.produce(50);
+    rig.topic.produce(&Traffic::new().more(50));
     let mut before = TopicPartitionList::new();
     before.add_partition_offset(&rig.topic.name, 0, Offset::Offset(150)).unwrap();
     block_on(Kafka::shared().admin().delete_records(&before, &options())).unwrap();
 
     pod.process.start();
-    assert_refused(&mut pod, &["needs offset 100", "50 records are gone", "funneld restore --empty"]);
+    assert_refused(&mut pod, &["needs offset 100", "50 records are gone", "--accept-gap"]);
+    (rig, pod)
+}
+
+#[test]
+fn a_gap_in_the_log_can_be_accepted_and_answers_say_so() {
+    let (mut rig, _) = refused_at_a_gap();
+    rig.topic.produce(&rig.traffic.more_from(START + 96 * HOUR, 70));
+    let mut pod = rig.static_pod().args(["--accept-gap"]).start();
+    pod.wait_until_read(170);
+    assert!(pod.process.stop().success());
+
+    let pod = rig.static_pod().start();
+    pod.wait_until_read(170);
+    assert_eq!(rig.redis.counts(), rig.traffic.counts());
+    assert!(rig.redis.call::<String>(&["GET", "funnel:default:shop:complete_from"]) >= day(START + 72 * HOUR));
+    for source in ["realtime", "batch"] {
+        let warnings = pod.query(&by_day(source))["warnings"].to_string();
+        assert!(warnings.contains("complete for entries after"), "{source}: {warnings}");
+    }
+}
+
+#[test]
+fn a_gap_in_the_log_can_be_left_behind_with_an_empty_store() {
+    let (mut rig, mut pod) = refused_at_a_gap();
     assert!(rig.command(&["restore", "--empty"]).status.success());
     rig.traffic = Traffic::new();
     rig.produce(70);
     pod.restart();
     rig.assert_exact(&pod);
+
+    let list = |words: &[&str]| -> Value {
+        serde_json::from_slice(&rig.command(&[&["checkpoints", "--format", "json"], words].concat()).stdout).unwrap()
+    };
+    let earlier = list(&["--generation", list(&[])["replaces"][0].as_str().unwrap()]);
+    assert_eq!(earlier["checkpoints"].as_array().unwrap().last().unwrap()["manifest"]["progress"]["next_offset"], 100);
 }
 
 #[test]

@@ -9,5 +9,6 @@ mod pods;
 mod proxy;
 mod redis;
 mod rig;
+mod s3;
 mod store;
 mod traffic;

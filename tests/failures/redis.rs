@@ -104,6 +104,18 @@ fn a_redis_that_is_down_at_the_start_stops_nothing() {
 }
 
 #[test]
+fn an_offset_that_the_log_no_longer_reaches_silences_no_one_for_ever() {
+    let (mut feed, redis) = (Feed::new(), Redis::start());
+    let mut pod = feed.pod(&redis.url).start();
+    feed.wait_until_shown(&redis);
+    pod.process.kill();
+    run(&redis, "HSET funnel:{funneld}:marker offset:0 1000000");
+    feed.append(START);
+    pod.restart();
+    feed.wait_until_shown(&redis);
+}
+
+#[test]
 fn expired_days_and_deleted_funnels_are_removed() {
     let (mut feed, redis) = (Feed::new(), Redis::start());
     let mut pod = feed.pod(&redis.url).args(["--retention", "4d"]).start();

@@ -5,9 +5,8 @@ use std::{fs, path::Path, process::Command};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 
-use crate::proxy::Proxy;
 use crate::rig::{Rig, assert_refused};
-use crate::support::{Funneld, Process, Redis, S3, Scratch, binary, free_port, wait_for};
+use crate::support::{Funneld, Process, Redis, Scratch, binary, free_port};
 
 /// A pod of one partition that has made two checkpoints, at offsets 300 and 600, and has stopped.
 fn stopped_after_two_checkpoints() -> (Rig, Funneld) {
@@ -156,32 +155,6 @@ fn a_lost_store_is_refused_until_start_over() {
     assert_eq!(pod.metrics().sum("funneld_records_total"), 0.0, "the flag does no harm when it is left on");
     assert!(pod.process.stop().success());
     rig.assert_exact(&rig.static_pod().start());
-}
-
-#[test]
-fn an_s3_that_loses_replies_or_is_down_loses_nothing() {
-    let (mut rig, mut s3) = (Rig { store: S3::URL.into(), ..Rig::new(1) }, S3::start());
-    let port = s3.environment()[0].1.rsplit(':').next().unwrap().parse().unwrap();
-    let proxy = Proxy::to(port, "if-none-match");
-    let endpoint = ("AWS_ENDPOINT", format!("http://127.0.0.1:{}", proxy.port));
-    let mut pod = rig.static_pod().envs(s3.environment()).envs([endpoint]).start();
-    rig.produce(300);
-    pod.wait_until_stored(300);
-
-    proxy.lose(4);
-    rig.produce(300);
-    wait_for("manifests landed unacknowledged", || proxy.has_lost_them());
-    pod.wait_until_stored(600);
-    assert_eq!(pod.metrics().sum("funneld_partition_restarts_total"), 0.0, "its own write is not taken for a rival's");
-
-    s3.process.kill();
-    rig.produce(300);
-    rig.assert_live(&pod);
-    wait_for("the outage showed", || pod.metrics().sum(r#"funneld_store_failures_total{operation="commit"}"#) > 0.0);
-    s3.restart();
-    pod.wait_until_stored(900);
-    pod.restart();
-    rig.assert_exact(&pod);
 }
 
 /// A limit on the size of files stands in for a full disk, which only root could make.
