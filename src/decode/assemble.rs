@@ -1,7 +1,5 @@
 //! From a record's cells to an event.
 
-use smallvec::SmallVec;
-
 use super::cells::{Cell, Cells, Paths};
 use super::fields::Lookup;
 use super::{Mapping, Times, json};
@@ -16,12 +14,18 @@ pub struct Arrival {
 
 /// Cells of which the first with a text stands.
 #[derive(Debug)]
-struct Part(SmallVec<[Cell; 4]>);
+struct Part(Box<[Cell]>);
 
 impl Part {
     #[inline(always)]
     fn text<'a>(&self, cells: &'a Cells, record: &'a str) -> Option<&'a str> {
-        self.0.iter().find_map(|&cell| cells.text(cell, record))
+        // `find_map` is not inlined here, and its calls cost a seventh of a row's time.
+        for &cell in &self.0 {
+            if let text @ Some(_) = cells.text(cell, record) {
+                return text;
+            }
+        }
+        None
     }
 }
 

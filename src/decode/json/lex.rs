@@ -61,10 +61,7 @@ fn escaped_string_end(bytes: &[u8], mut at: usize) -> Result<usize, Rejection> {
 #[inline(always)]
 pub fn number_end(bytes: &[u8], mut at: usize) -> Result<usize, Rejection> {
     let digits = |start: usize| {
-        let mut end = start;
-        while peek(bytes, end).is_ascii_digit() {
-            end += 1;
-        }
+        let end = seek(bytes, start, |block| !block.max(u8x16::splat(b'0')).min(u8x16::splat(b'9')).simd_eq(block));
         if end > start { Ok(end) } else { Err(Malformed) }
     };
     at += usize::from(peek(bytes, at) == b'-');

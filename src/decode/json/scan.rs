@@ -43,6 +43,14 @@ struct Target {
     depth: u32,
 }
 
+/// The object that a key is in.
+#[derive(Debug, Clone, Copy)]
+enum Within {
+    Root,
+    Wanted(Target),
+    Unwanted,
+}
+
 #[derive(Debug)]
 pub struct Scanner {
     paths: Vec<String>,
@@ -86,7 +94,7 @@ impl Scanner {
         if lex::peek(bytes, start) != b'{' {
             return lex::value_end(bytes, start, 0).and(Err(Rejection::Malformed));
         }
-        lex::finish(bytes, self.object(json, start, START, None, cells)?)
+        lex::finish(bytes, self.object(json, start, START, Within::Root, 1, cells)?)
     }
 
     #[cold]
@@ -102,11 +110,11 @@ impl Scanner {
         json: &str,
         open: usize,
         parent: u32,
-        outer: Option<Target>,
+        within: Within,
+        depth: usize,
         cells: &mut Cells,
     ) -> Result<usize, Rejection> {
         let bytes = json.as_bytes();
-        let depth = outer.map_or(1, |outer| outer.depth as usize + 1);
         if depth > MAX_DEPTH {
             return Err(Rejection::TooDeep);
         }
@@ -123,7 +131,7 @@ impl Scanner {
                 if lex::peek(bytes, close) == b'}' {
                     return Ok(close + 1);
                 }
-                let (start, key, target) = self.look_up(json, at, parent, previous, outer)?;
+                let (start, key, target) = self.look_up(json, at, parent, previous, within)?;
                 current = key;
                 (start, target)
             };
@@ -139,6 +147,7 @@ impl Scanner {
                     }
                     end
                 }
+                (b'{', None) => self.object(json, start, current, Within::Unwanted, depth + 1, cells)?,
                 (b'0'..=b'9', None) => lex::number_end(bytes, start)?,
                 (_, None) => lex::value_end(bytes, lex::skip_space(bytes, start), depth)?,
                 (_, Some(target)) => self.capture(json, lex::skip_space(bytes, start), current, target, cells)?,
@@ -159,7 +168,7 @@ impl Scanner {
         let (bytes, Target { cell, rank, .. }) = (json.as_bytes(), target);
         let first = lex::peek(bytes, start);
         let end = match first {
-            b'{' if target.has_inner => self.object(json, start, key, Some(target), cells)?,
+            b'{' if target.has_inner => self.object(json, start, key, Within::Wanted(target), target.depth as usize + 1, cells)?,
             _ => lex::value_end(bytes, start, target.depth as usize)?,
         };
         match first {
@@ -184,14 +193,14 @@ impl Scanner {
         at: usize,
         parent: u32,
         previous: Option<u32>,
-        outer: Option<Target>,
+        within: Within,
     ) -> Result<(usize, u32, Option<Target>), Rejection> {
         let bytes = json.as_bytes();
         let quote = if previous.is_some() { lex::after(b',', bytes, at)? } else { lex::skip_space(bytes, at) };
         let (start, key_end) = lex::key_end(bytes, quote)?;
         let (length, mut lead) = (start - at, [0; LEAD_BYTES]);
         if length > LEAD_BYTES || parent == STRANGER || self.keys.len() >= MAX_KEYS {
-            return Ok((start, STRANGER, self.target(&json[quote..key_end], outer)));
+            return Ok((start, STRANGER, self.target(&json[quote..key_end], within)));
         }
         lead[..length].copy_from_slice(&bytes[at..start]);
         let key = self.known.get(&(parent, lead)).copied().unwrap_or_else(|| {
@@ -199,7 +208,7 @@ impl Scanner {
                 lead: std::array::from_fn(|half| u8x16::from_array(lead.as_chunks().0[half])),
                 mask: u32::MAX >> (LEAD_BYTES - length),
                 length: length as u32,
-                target: self.target(&json[quote..key_end], outer),
+                target: self.target(&json[quote..key_end], within),
                 next: STRANGER,
                 first_inside: STRANGER,
             });
@@ -214,13 +223,17 @@ impl Scanner {
         Ok((start, key, self.keys[key as usize].target))
     }
 
-    fn target(&self, quoted_key: &str, outer: Option<Target>) -> Option<Target> {
-        let key = text_of(quoted_key)?;
-        let Some(outer) = outer else {
-            return self.wanted.get(&*key).map(|&(cell, has_inner)| Target { cell, has_inner, rank: 0, depth: 1 });
+    fn target(&self, quoted_key: &str, within: Within) -> Option<Target> {
+        let outer = match within {
+            Within::Unwanted => return None,
+            Within::Wanted(outer) => outer,
+            Within::Root => {
+                let &(cell, has_inner) = self.wanted.get(&*text_of(quoted_key)?)?;
+                return Some(Target { cell, has_inner, rank: 0, depth: 1 });
+            }
         };
         let outer_path = &self.paths[outer.cell.index()];
-        let &(cell, has_inner) = self.wanted.get(&[outer_path, ".", &key].concat())?;
+        let &(cell, has_inner) = self.wanted.get(&[outer_path.as_str(), ".", &text_of(quoted_key)?].concat())?;
         // The lengths of the enclosing paths, read as digits: a whole key comes first, then the earliest split.
         let digit = (outer_path.len() as u64 + 1).min(0xff) << 56;
         let rank = outer.rank | digit.checked_shr(8 * (outer.depth - 1)).unwrap_or(0);
