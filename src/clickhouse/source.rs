@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 
 use super::client::{Client, Parameters};
 use super::table::{Parts, Table};
-use crate::batch::{Scan, Source};
-use crate::decode::{self, Decoder, Record};
+use crate::batch::{Collector, Scan, Source};
+use crate::decode::{self, Decoder, Mapping, Record};
 use crate::files::Report;
-use crate::model::{Millis, Vocabulary};
+use crate::model::{Link, Millis, Vocabulary};
 
 pub struct Events {
     settings: super::Settings,
@@ -40,12 +40,12 @@ impl Source for Events {
         if let Some((parts, tenant)) = table.parts().zip(table.of_tenant(scan.tenant(), &mut parameters)) {
             let survey = Survey { client: &client, table: &table, parts: &parts, tenant: &tenant, scan, now };
             survey.show_clock_and_types(&parameters)?;
+            survey.push_links(&parameters, &mut collector)?;
             let event_type = &parts.event_type;
             let mut wanted = table.within(scan.times().start, scan.times().end);
             if let Some(types) = scan.event_types() {
                 wanted += &format!(" AND {event_type} IN {}", parameters.list(types));
             }
-            wanted += &format!(" OR {} != '' AND {} != ''", parts.anonymous, parts.user);
             let aliases = table.settings.shape().aliases;
             if !aliases.is_empty() {
                 wanted += &format!(" OR {event_type} IN {}", parameters.list(aliases.keys()));
@@ -102,6 +102,24 @@ impl Survey<'_> {
             types.iter().for_each(|name| _ = vocabulary.add_event_type(name));
             self.scan.show_vocabulary(&vocabulary);
             clock.into_iter().try_for_each(|clock| Ok(clock.parse().map(|clock| self.scan.show_clock(clock))?))
+        })
+    }
+
+    fn push_links(&self, parameters: &Parameters, collector: &mut Collector) -> Result<()> {
+        let (Parts { user, anonymous, time, .. }, mapping) = (self.parts, Mapping::new(&self.table.settings)?);
+        let query = format!(
+            "SELECT {anonymous}, {user}, toString(min({time})) FROM {} \
+             WHERE {} AND {anonymous} != '' AND {user} != '' AND {} GROUP BY 1, 2",
+            self.table.name,
+            self.tenant,
+            self.accepted()
+        );
+        self.client.each_row(&query, parameters, |[id, user, time]: [String; 3]| {
+            self.scan.report_progress(0.0)?;
+            match mapping.links(&user, &id) {
+                true => collector.link(Link { id: &id, in_any_field: false }, &user, time.parse()?),
+                false => Ok(()),
+            }
         })
     }
 }

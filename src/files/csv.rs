@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::numbers;
 use crate::decode::seek::{is, seek};
 
 /// The cells of one row, as spans of the text that was split.
@@ -77,20 +78,21 @@ impl Row {
         self.cells.iter().all(Range::is_empty)
     }
 
-    /// The text of which the cells are spans: `text`, or else a copy in `scratch` with doubled quotes made single.
+    /// The text of which the cells are spans: `text`, or else a copy in `scratch` with doubled quotes made single and
+    /// the numbers of the columns that have a decimal mark made plain.
     #[inline]
-    pub fn unescape<'a>(&mut self, text: &'a str, scratch: &'a mut String) -> &'a str {
-        if self.escaped.is_empty() {
+    pub fn resolve<'a>(&mut self, text: &'a str, marks: &[(usize, char)], scratch: &'a mut String) -> &'a str {
+        if self.escaped.is_empty() && marks.is_empty() {
             return text;
         }
         scratch.clear();
-        let mut escaped = self.escaped.drain(..).peekable();
+        let (mut escaped, mut marks) = (self.escaped.drain(..).peekable(), marks.iter().peekable());
         for (column, cell) in self.cells.iter_mut().enumerate() {
-            let start = scratch.len();
-            match escaped.next_if_eq(&column) {
-                Some(_) => scratch.push_str(&text[cell.clone()].replace("\"\"", "\"")),
-                None => scratch.push_str(&text[cell.clone()]),
-            }
+            let (start, raw) = (scratch.len(), &text[cell.clone()]);
+            let number =
+                marks.next_if(|(marked, _)| *marked == column).and_then(|(_, mark)| numbers::plain(raw, *mark));
+            let unescaped = escaped.next_if_eq(&column).map(|_| raw.replace("\"\"", "\""));
+            scratch.push_str(number.or(unescaped).as_deref().unwrap_or(raw));
             *cell = start..scratch.len();
         }
         scratch

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    io::Read,
+    io::{self, Read, Seek},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant, SystemTime},
@@ -61,7 +61,7 @@ pub struct Follower {
     /// Each file's size and age when it was last read, and whether it had settled.
     stamps: BTreeMap<String, (u64, SystemTime, bool)>,
     changed: VecDeque<Place>,
-    listed: Instant,
+    next_listing: Instant,
     pipes: Vec<Receiver<Result<Batch>>>,
     /// The file being read, by its identity.
     current: Option<(String, Reader)>,
@@ -79,7 +79,7 @@ impl Follower {
             cursor: cursor.unwrap_or_default(),
             stamps: BTreeMap::new(),
             changed: VecDeque::new(),
-            listed: Instant::now(),
+            next_listing: Instant::now() + LOCAL_POLL,
             pipes: Vec::new(),
             current: None,
             batch: None,
@@ -120,7 +120,6 @@ impl Follower {
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let remote = self.paths.iter().any(|path| path.to_string_lossy().contains("://"));
         loop {
             if let Some((_, reader)) = &mut self.current {
                 match read_batch(reader) {
@@ -134,21 +133,34 @@ impl Follower {
                 }
             } else if let Some(batch) = self.pipes.iter().find_map(|pipe| pipe.try_recv().ok()) {
                 return batch.map(Some);
-            } else if self.listed.elapsed() >= if remote { REMOTE_POLL } else { LOCAL_POLL } {
-                // A file is absent for a moment while it is rotated.
-                let found = self
-                    .paths
-                    .iter()
-                    .filter(|path| remote || path.to_string_lossy().contains(['*', '?', '[']) || path.exists());
-                match Place::all(&found.collect::<Vec<_>>()) {
-                    Ok(places) => self.note_changes(places),
-                    Err(error) => tracing::warn!("{error:#}"),
-                }
-                self.listed = Instant::now();
+            } else if Instant::now() >= self.next_listing {
+                self.list();
             } else {
                 return Ok(None);
             }
         }
+    }
+
+    fn list(&mut self) {
+        let (began, mut places, mut pause) = (Instant::now(), Vec::new(), LOCAL_POLL);
+        for path in &self.paths {
+            let is_remote = path.to_string_lossy().split_once("://").is_some_and(|(scheme, _)| scheme != "file");
+            pause = pause.max(if is_remote { REMOTE_POLL } else { LOCAL_POLL });
+            match Place::all(&[path]) {
+                Ok(found) => places.extend(found),
+                // A file is absent for a moment while it is rotated.
+                Err(error)
+                    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::NotFound) => {}
+                // What was not listed has not vanished.
+                Err(error) => {
+                    self.next_listing = began + REMOTE_POLL;
+                    return tracing::warn!("{error:#}");
+                }
+            }
+        }
+        self.note_changes(places);
+        // However many files there are, looking at them takes a small share of the time.
+        self.next_listing = Instant::now() + pause.max(20 * began.elapsed());
     }
 
     fn give_up(&mut self, error: anyhow::Error) {
@@ -182,9 +194,7 @@ impl Follower {
         }
         let Cursor { files, vanished, .. } = &mut self.cursor;
         vanished.extend(files.extract_if(.., |file, _| !stamps.contains_key(file)).map(|(_, mark)| mark));
-        if self.changed.is_empty() {
-            vanished.drain(..vanished.len().saturating_sub(MAX_VANISHED));
-        }
+        vanished.drain(..vanished.len().saturating_sub(MAX_VANISHED + self.changed.len()));
         self.stamps = stamps;
     }
 
@@ -199,6 +209,9 @@ impl Follower {
             let (layout, offset) = (layouts[mark.layout].clone(), mark.offset);
             files.insert(file.clone(), Mark { head, ..mark });
             Reader::resume(place, layout, offset, ending)?
+        } else if ending == Ending::Growing && files.values().any(is_same) {
+            // Rotation copies or compresses a file before it removes it. Once this has settled, it is clear which.
+            return Ok(());
         } else {
             let reader = start(place, &self.settings, ending)?;
             let layout = layouts.iter().position(|known| *known == reader.layout).unwrap_or_else(|| {
@@ -239,7 +252,7 @@ fn head_bytes(place: &Place) -> Result<Vec<u8>> {
         Content::Text(text) => text.take(HEAD_BYTES).read_to_end(&mut bytes)?,
         Content::Parquet(mut file, _copy) => {
             let start = file.metadata()?.len().saturating_sub(HEAD_BYTES);
-            std::io::Seek::seek(&mut file, std::io::SeekFrom::Start(start))?;
+            file.seek(io::SeekFrom::Start(start))?;
             file.read_to_end(&mut bytes)?
         }
     };

@@ -64,16 +64,14 @@ fn table(head: &[u8], settings: &Settings) -> Result<(Table, usize)> {
     let is_data = time_column.map_or_else(|| row.cells.iter().any(is_time), |cell| cell.contains(char::is_numeric));
     if is_data && parts_named(&row.cells, settings) < 2 {
         let width = widest.map_or(0, |widest| widest.cells.len()).max(row.cells.len());
-        return Ok((
-            Table { separator: row.separator, columns: (1..=width).map(|n| n.to_string()).collect() },
-            row.start,
-        ));
+        let numbers = (1..=width).map(|number| number.to_string()).collect();
+        return Ok((Table::new(row.separator, numbers, &head[row.start..]), row.start));
     }
     let mut seen = hashbrown::HashSet::new();
     if let Some(name) = row.cells.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
         bail!("two columns are named {name:?}: rename one of them");
     }
-    Ok((Table { separator: row.separator, columns: row.cells.clone() }, row.end))
+    Ok((Table::new(row.separator, row.cells.clone(), &head[row.end..]), row.end))
 }
 
 fn candidates(head: &[u8], separator: u8) -> impl Iterator<Item = Candidate> {

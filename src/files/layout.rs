@@ -5,7 +5,8 @@ use std::{ops::Range, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::chunks::{self, Chunk, Framing};
-use super::csv::Row;
+use super::csv::{self, Row};
+use super::numbers;
 use crate::decode::{MAX_EVENT_BYTES, Settings, json::Object};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub enum Format {
 pub struct Table {
     pub separator: u8,
     pub columns: Vec<String>,
+    /// The columns whose numbers are written for people, each with its decimal mark.
+    marks: Vec<(usize, char)>,
 }
 
 /// What a file was recognised to be.
@@ -67,6 +70,19 @@ impl Format {
 pub type Cells<'a> = (&'a str, &'a [Range<usize>]);
 
 impl Table {
+    /// `first_rows` show how its numbers are written.
+    pub fn new(separator: u8, columns: Vec<String>, first_rows: &[u8]) -> Self {
+        let (mut values, table) = (vec![Vec::new(); columns.len()], Self { separator, columns, marks: Vec::new() });
+        table.rows(&first_rows[..csv::whole_rows(first_rows, separator)], |_, row| {
+            let (text, cells) = row.unwrap_or_default();
+            let with_comma =
+                cells.iter().map(|cell| &text[cell.clone()]).zip(&mut values).filter(|(v, _)| v.contains(','));
+            with_comma.for_each(|(value, column)| column.push(value.to_owned()));
+        });
+        let mark = |(column, values): (usize, &Vec<_>)| Some((column, numbers::decimal_mark(values, separator)?));
+        Self { marks: values.iter().enumerate().filter_map(mark).collect(), ..table }
+    }
+
     /// Gives each row's span, and its cells unless it is malformed. Blank rows and repeats of the header are left out.
     #[inline(always)]
     pub fn rows(&self, bytes: &[u8], mut each: impl FnMut(Range<usize>, Option<Cells>)) {
@@ -89,7 +105,7 @@ impl Table {
                 str::from_utf8(&bytes[span.clone()]).ok()
             });
             let fits = row.cells.iter().skip(self.columns.len()).all(Range::is_empty) && span.len() <= MAX_EVENT_BYTES;
-            let text = text.filter(|_| fits).map(|text| row.unescape(text, &mut scratch));
+            let text = text.filter(|_| fits).map(|text| row.resolve(text, &self.marks, &mut scratch));
             each(span, text.map(|text| (text, &row.cells[..])));
         }
     }

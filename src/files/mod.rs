@@ -8,6 +8,7 @@ mod csv;
 mod follow;
 mod header;
 mod layout;
+mod numbers;
 mod parquet;
 mod place;
 mod reader;

@@ -82,8 +82,14 @@ fn rotation_loses_and_repeats_nothing() {
     scratch.write("log", event("c"));
     assert_next(&mut follower, &["c", "b"]);
 
+    set_modified(
+        &scratch.write("log.gz", gzip(event("c") + &event("d"))),
+        SystemTime::now() + Duration::from_secs(3600),
+    );
+    let mut follower = Follower::open(&[&folder], &settings(""), Some(&follower.cursor())).unwrap();
+    assert_eq!(read(&mut follower, 100), [""; 0]);
+
     let cursor = follower.cursor();
-    scratch.write("log.gz", gzip(event("c") + &event("d")));
     scratch.write("log", event("e"));
     let mut follower = Follower::open(&[&folder], &settings(""), Some(&cursor)).unwrap();
     assert_eq!(read(&mut follower, 100), ["e", "d"]);

@@ -78,8 +78,21 @@ fn what_is_ambiguous_or_spoiled_is_not_guessed() {
     analyze(SHOP.replace("ana", "1.51592E+18"), STEPS).assert_refused("a spreadsheet has rounded the ids");
     analyze(SHOP.replace("plan", "user_id"), STEPS).assert_refused("two columns are named \"user_id\"");
     analyze(b"PK\x03\x04", STEPS).assert_refused("save the sheet as CSV");
-    let prices = analyze("user;event;time;price\nu;view;2024-04-06;12,5\n", &format!("{STEPS} --filter price>10"));
-    assert!(prices.stderr.contains("\"12,5\", which fail numeric filters"), "{}", prices.stderr);
+}
+
+#[test]
+fn numbers_are_read_as_the_spreadsheet_meant_them() {
+    let over_100 = |separator: &str, prices: [&str; 3]| {
+        let row =
+            |(user, price)| format!("{user},view,2024-04-06,").replace(',', separator) + &format!("\"{price}\"\n");
+        let rows: String = ["ana", "bo", "cy"].into_iter().zip(prices).map(row).collect();
+        analyze("user,event,time,price\n".replace(',', separator) + &rows, &format!("{STEPS} --filter price>100"))
+    };
+    assert_eq!(over_100(";", ["12,5", "1.026", "1\u{a0}234,5"]).users()[0], 2);
+    assert_eq!(over_100(";", ["1,250", "100,001", "n/a"]).users()[0], 1);
+    assert_eq!(over_100(",", ["1,250", "1.026", "1,234.5"]).users()[0], 2);
+    over_100("\t", ["1,250", "1", "2"]).assert_refused("\"1,250\", which fail numeric filters");
+    over_100(",", ["$120", "1", "2"]).assert_refused("write them like 1234.5");
 }
 
 #[test]

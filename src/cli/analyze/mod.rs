@@ -24,7 +24,7 @@ use source::FileSource;
 use super::config::ConfigArgs;
 use crate::batch::{self, Answer, Limits, Request, Source};
 use crate::clickhouse::Events;
-use crate::files::{Files, write_people};
+use crate::files::Files;
 use crate::model::Funnel;
 
 #[derive(Debug, clap::Args)]
@@ -102,7 +102,7 @@ fn show(funnel: &Funnel, segment_by: &[String], mut answer: Answer, format: Form
         (Format::Table, Answer::Who(people)) => table::people(people, out),
         (Format::Table, Answer::Journeys(paths)) => table::paths(paths, out),
         (Format::Csv, Answer::Funnel(response)) => csv::funnel(segment_by, response, out),
-        (Format::Csv, Answer::Who(people)) => write_people(people, out),
+        (Format::Csv, Answer::Who(people)) => people.write_csv(out),
         (Format::Csv, Answer::Journeys(paths)) => csv::paths(paths, out),
     })
 }

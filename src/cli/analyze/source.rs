@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
@@ -59,13 +59,12 @@ impl FileSource {
         } else if !other_tenants.is_empty() && (self.tenant_guessed || !has_own_events) {
             warnings.push(format!("Only the tenant {tenant:?} is counted, and not {other_tenants:?}: see --tenant."));
         }
-        let not_number = |(field, value)| {
-            format!(
-                "The field {field:?} has values such as {value:?}, which fail numeric filters: write them like 1234.5."
-            )
-        };
-        warnings.into_iter().chain(not_numbers.iter().map(not_number)).collect()
+        warnings.into_iter().chain(not_numbers.iter().map(not_a_number)).collect()
     }
+}
+
+fn not_a_number((field, value): (&String, &String)) -> String {
+    format!("The field {field:?} has values such as {value:?}, which fail numeric filters: write them like 1234.5.")
 }
 
 impl Source for FileSource {
@@ -113,10 +112,12 @@ impl Sink for Feed<'_> {
             if let Value::Text(text) = event.values.get(slot)
                 && !crate::decode::json::is_number(text)
                 && text.contains(char::is_numeric)
-                && !not_numbers.contains_key(field)
                 && Number::parse(text).is_none()
             {
-                not_numbers.insert(field.clone(), excerpt(text.as_bytes()));
+                // Only a table's events have no body. There, a column's format would make every count wrong.
+                let is_formatted = event.body.is_empty() && !text.contains(char::is_alphabetic);
+                ensure!(!is_formatted, not_a_number((field, &excerpt(text.as_bytes()))));
+                not_numbers.entry(field.clone()).or_insert_with(|| excerpt(text.as_bytes()));
             }
         }
         self.collector.push(event)

@@ -168,7 +168,9 @@ impl Scanner {
         let (bytes, Target { cell, rank, .. }) = (json.as_bytes(), target);
         let first = lex::peek(bytes, start);
         let end = match first {
-            b'{' if target.has_inner => self.object(json, start, key, Within::Wanted(target), target.depth as usize + 1, cells)?,
+            b'{' if target.has_inner => {
+                self.object(json, start, key, Within::Wanted(target), target.depth as usize + 1, cells)?
+            }
             _ => lex::value_end(bytes, start, target.depth as usize)?,
         };
         match first {
