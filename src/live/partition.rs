@@ -224,7 +224,7 @@ impl Partition {
             let emptied = self.cache.evict(landed, self.cache.bytes() - share * 7 / 8);
             self.evictable_at = landed + u32::from(emptied);
         }
-        let needs_clean_logs = self.cache.bytes() > share && self.users.bytes() > 0 && landed + 1 == self.spill;
+        let needs_clean_logs = self.cache.bytes() > share && landed + 1 == self.spill;
         (needs_clean_logs || self.unspilled_bytes() > self.budget.spill_share()) && self.spill().is_some()
     }
 
@@ -296,7 +296,8 @@ impl Partition {
         let plan = self.plan().clone();
         let (horizon, stamp) = (self.ledger.horizon(), (self.spill, self.budget.cache_share() / 4));
         if self.cache.is_partial {
-            let cold: Vec<_> = batch.users.iter().map(|user| user.0).filter(|&u| self.cache.get(u).is_none()).collect();
+            let users = batch.users.iter().map(|(user, _)| *user);
+            let cold: Vec<_> = users.filter(|&user| self.cache.get(user).is_none()).collect();
             let keys: Vec<_> = cold.iter().map(|&user| Key::user(user).to_bytes()).collect();
             self.storage.get_many(&keys, |at, stored| self.cache.update(cold[at], stored, stamp, |_| ()))?;
         }

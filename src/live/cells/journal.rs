@@ -19,6 +19,17 @@ const WORTH_FOLDING: usize = 16 << 10;
 const IS_FILING: u8 = 1;
 const IS_TAKEN_BACK: u8 = 2;
 const HAS_ENDED: u8 = 4;
+const IS_FIRST: u8 = 8;
+
+/// How an attempt enters a journal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Entered {
+    Added = 0,
+    TakenBack = IS_TAKEN_BACK,
+    /// As its user's first: it also files the user, with no gap, in the totals and under each of its labels.
+    First = IS_FIRST,
+}
 
 /// Whether the piece holds counters; the funnel's steps; its segments.
 type Header = (bool, u8, u8);
@@ -28,10 +39,10 @@ pub(super) fn write_attempt<'a>(
     out: &mut Vec<u8>,
     attempt: &Attempt<'_>,
     hour: u8,
-    sign: i64,
+    how: Entered,
     labels: impl Iterator<Item = &'a [u8]>,
 ) {
-    let flags = u8::from(sign < 0) * IS_TAKEN_BACK + u8::from(attempt.ended_by.is_some()) * HAS_ENDED;
+    let flags = how as u8 + u8::from(attempt.ended_by.is_some()) * HAS_ENDED;
     out.extend_from_slice(&[flags, hour, attempt.depth() as u8]);
     attempt.times.windows(2).for_each(|pair| wire::put_number(out, (pair[1] - pair[0]) as u64));
     labels.for_each(|label| wire::put_bytes(out, label));
@@ -149,6 +160,9 @@ impl DayRollup {
         for (at, segment) in self.segments.iter_mut().enumerate() {
             let Some(sheet) = segment.sheet(if at == 0 { &[] } else { wire::take_bytes(body) }) else { continue };
             sheet.attempts.add(row * steps + depth, sign);
+            if flags & IS_FIRST != 0 {
+                (0..=depth).for_each(|step| sheet.users.add(step, 1));
+            }
             attempt.durations(steps).for_each(|(step, duration)| {
                 sheet.sums.add(step, sign * duration);
                 if at == 0 {

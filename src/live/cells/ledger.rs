@@ -8,6 +8,7 @@ use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::activation::{Activation, LiveDays};
+use super::journal::Entered;
 use super::{Cell, StepTotals, StoredActivation, journal};
 use crate::live::dictionary::Dictionary;
 use crate::live::facts::{Fact, Facts};
@@ -156,22 +157,16 @@ impl Ledger {
     /// Replaces one entry's attempt.
     #[inline]
     pub fn record(&mut self, funnel: u32, log: &UserFunnelState, old: Option<Attempt<'_>>, new: Option<Attempt<'_>>) {
-        for (attempt, sign) in [(old, -1), (new, 1)] {
-            let Some(attempt) = attempt else { continue };
-            let span = *self.days(funnel).span_at(attempt.entered_at());
-            let (at, terms) = (self.touch(funnel, span.day), log.terms(attempt.entry));
-            let cell = &mut self.activations[funnel as usize].cells[at];
-            cell.totals[..attempt.times.len()].iter_mut().for_each(|(entries, _)| *entries += sign);
-            let segments = self.plan.funnels[funnel as usize].segments.iter();
-            let labels = segments.map(|&attribute| self.dictionary.attribute(terms, attribute));
-            let before = cell.journal.capacity();
-            journal::write_attempt(&mut cell.journal, &attempt, span.hour_of(attempt.entered_at()), sign, labels);
-            self.journal_bytes += cell.journal.capacity() - before;
-        }
-        if self.outcomes.has_user() {
-            let (planned, activation) = (&self.plan.funnels[funnel as usize], self.activation(funnel).id);
-            self.outcomes.record(planned, activation, &self.dictionary, log, old, new);
-        }
+        old.inspect(|old| self.enter(funnel, log, old, Entered::TakenBack));
+        new.inspect(|new| self.enter(funnel, log, new, Entered::Added));
+        self.record_outcome(funnel, log, old, new);
+    }
+
+    /// Adds a user's only attempt, and files the user with it.
+    #[inline]
+    pub fn record_first(&mut self, funnel: u32, log: &UserFunnelState, attempt: Attempt<'_>) {
+        self.enter(funnel, log, &attempt, Entered::First);
+        self.record_outcome(funnel, log, None, Some(attempt));
     }
 
     #[inline]
@@ -240,7 +235,7 @@ impl Ledger {
                 let (id, changes) = (activation.stored.id, std::mem::take(&mut cell.journal));
                 let (steps, segments) = (planned.rules.steps, planned.segments.len());
                 writes.append(Key::cell(id, cell.day), |out| journal::write_changes(out, steps, segments, &changes));
-                writes.put(Key::totals(id, cell.day), |out| wire::put_piece(out, &cell.totals, &[]));
+                writes.put(Key::totals(id, cell.day), |out| wire::put_piece(out, &cell.totals[..], &[]));
             }
         }
         if let terms @ [_, ..] = self.dictionary.take_new() {
@@ -252,19 +247,51 @@ impl Ledger {
         (self.spill, self.journal_bytes) = (self.spill + 1, 0);
     }
 
+    #[inline(always)]
+    fn enter(&mut self, funnel: u32, log: &UserFunnelState, attempt: &Attempt<'_>, how: Entered) {
+        let span = *self.days(funnel).span_at(attempt.entered_at());
+        let (at, terms) = (self.touch(funnel, span.day), log.terms(attempt.entry));
+        let cell = &mut self.activations[funnel as usize].cells[at];
+        for (entries, users) in &mut cell.totals[..attempt.times.len()] {
+            *entries += if how == Entered::TakenBack { -1 } else { 1 };
+            *users += i64::from(how == Entered::First);
+        }
+        let segments = self.plan.funnels[funnel as usize].segments.iter();
+        let labels = segments.map(|&attribute| self.dictionary.attribute(terms, attribute));
+        let before = cell.journal.capacity();
+        journal::write_attempt(&mut cell.journal, attempt, span.hour_of(attempt.entered_at()), how, labels);
+        self.journal_bytes += cell.journal.capacity() - before;
+    }
+
+    #[inline]
+    fn record_outcome(
+        &mut self,
+        funnel: u32,
+        log: &UserFunnelState,
+        old: Option<Attempt<'_>>,
+        new: Option<Attempt<'_>>,
+    ) {
+        if self.outcomes.has_user() {
+            let (planned, activation) = (&self.plan.funnels[funnel as usize], self.activation(funnel).id);
+            self.outcomes.record(planned, activation, &self.dictionary, log, old, new);
+        }
+    }
+
     #[inline]
     fn days(&self, funnel: u32) -> &LiveDays {
         &self.zones[self.activations[funnel as usize].zone as usize]
     }
 
     /// The position of a cell that is about to change.
-    #[inline]
+    #[inline(always)]
     fn touch(&mut self, funnel: u32, day: Day) -> usize {
         let cells = &mut self.activations[funnel as usize].cells;
         let at = cells.iter().rposition(|cell| cell.day == day).unwrap_or_else(|| {
             let totals: Box<[_]> = vec![(0, 0); self.plan.funnels[funnel as usize].rules.steps].into();
             self.journal_bytes += 2 * (size_of::<Cell>() + size_of_val(&*totals));
             self.unresolved.push((funnel, day));
+            // Most funnels have a day or two in memory, and there may be a million funnels and partitions.
+            cells.reserve_exact(1);
             cells.push(Cell { day, totals, journal: Vec::new(), spill: 0, is_listed: false });
             cells.len() - 1
         });

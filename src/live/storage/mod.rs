@@ -191,16 +191,14 @@ impl Storage {
         let _ = std::fs::remove_file(&self.incoming);
         let mut table = SstFileWriter::create(&self.options);
         table.open(&self.incoming)?;
-        let mut entries: Vec<_> = [&spill.timers, &spill.rest, &spill.users]
-            .into_iter()
-            .flat_map(|writes| writes.entries.iter().map(move |entry| (entry.key, entry, writes)))
-            .collect();
+        let mut entries: Vec<_> =
+            [&spill.timers, &spill.rest, &spill.users].into_iter().flat_map(Writes::iter).collect();
         entries.sort_by_key(|(key, ..)| *key);
         let mut value = Vec::new();
         for run in entries.chunk_by(|a, b| a.0 == b.0) {
-            let base = run.iter().rposition(|(_, entry, _)| entry.op != Op::Append);
+            let base = run.iter().rposition(|(_, op, _)| *op != Op::Append);
             value.clear();
-            run[base.unwrap_or(0)..].iter().for_each(|(_, entry, writes)| value.extend_from_slice(writes.value(entry)));
+            run[base.unwrap_or(0)..].iter().for_each(|(.., piece)| value.extend_from_slice(piece));
             let key = run[0].0.to_bytes();
             let shorter = spill.expiry.shorten(key[0], &value);
             match (base, shorter.as_ref().unwrap_or(&value)) {

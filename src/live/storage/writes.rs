@@ -13,16 +13,16 @@ pub(super) enum Op {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Entry {
-    pub key: Key,
-    pub op: Op,
+struct Entry {
+    key: Key,
+    op: Op,
     value: (usize, u32),
 }
 
 /// In the order made.
 #[derive(Debug, Default)]
 pub struct Writes {
-    pub(super) entries: Vec<Entry>,
+    entries: Vec<Entry>,
     values: Vec<u8>,
 }
 
@@ -47,18 +47,19 @@ impl Writes {
 
     /// Applies the writes within `keys` to values read from below.
     pub fn overlay(&self, keys: &Range<Key>, values: &mut BTreeMap<Key, Vec<u8>>) {
-        for entry in self.entries.iter().filter(|entry| keys.contains(&entry.key)) {
-            match entry.op {
-                Op::Put => drop(values.insert(entry.key, self.value(entry).to_vec())),
-                Op::Append => values.entry(entry.key).or_default().extend_from_slice(self.value(entry)),
-                Op::Delete => drop(values.remove(&entry.key)),
+        for (key, op, value) in self.iter().filter(|(key, ..)| keys.contains(key)) {
+            match op {
+                Op::Put => drop(values.insert(key, value.to_vec())),
+                Op::Append => values.entry(key).or_default().extend_from_slice(value),
+                Op::Delete => drop(values.remove(&key)),
             }
         }
     }
 
-    #[inline]
-    pub(super) fn value(&self, entry: &Entry) -> &[u8] {
-        &self.values[entry.value.0..][..entry.value.1 as usize]
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, Op, &[u8])> {
+        self.entries
+            .iter()
+            .map(|&Entry { key, op, value: (start, length) }| (key, op, &self.values[start..][..length as usize]))
     }
 
     #[inline]

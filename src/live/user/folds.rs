@@ -49,6 +49,10 @@ impl Folds {
                 follower.follow(&mut self.matcher, &ledger.dictionary, &mut self.view, attempts);
             }
         }
+        // The commonest change by far.
+        if self.new.len() == 1 && self.appended_at.is_some_and(|time| self.new.get(0).entered_at() >= time) {
+            return ledger.record_first(funnel, log, self.new.get(0));
+        }
         let mut entries = std::mem::take(&mut self.entries);
         entries.clear();
         self.compare(log, |old, new| {

@@ -75,18 +75,28 @@ impl Places {
         track.clear();
         for word in 0..self.words {
             let bits = |predicate: u32| self.bits[self.starts[predicate as usize] as usize + word];
-            let mut any = planned.roles.iter().fold(0, |any, (predicate, _)| any | bits(*predicate));
-            while any != 0 {
-                let (bit, event) = (any.trailing_zeros(), word as u32 * 64 + any.trailing_zeros());
-                let mut mark = Mark { time: log.events[event as usize].time, event, ..Mark::default() };
-                for (predicate, role) in &planned.roles {
-                    let matches = (bits(*predicate) >> bit & 1) as u32;
+            let first = track.len();
+            let any = planned.roles.iter().fold(0, |any, (predicate, _)| any | bits(*predicate));
+            let events = ones(any).map(|bit| word as u32 * 64 + bit);
+            track.extend(events.map(|event| Mark { time: log.events[event as usize].time, event, ..Mark::default() }));
+            for (predicate, role) in &planned.roles {
+                let bits = bits(*predicate);
+                for mark in &mut track[first..] {
+                    let matches = (bits >> (mark.event % 64) & 1) as u32;
                     (mark.steps, mark.excludes) =
                         (mark.steps | (role.steps * matches), mark.excludes | (role.excludes * matches));
                 }
-                track.push(mark);
-                any &= any - 1;
             }
         }
     }
+}
+
+/// The positions of the set bits, from the lowest.
+#[inline]
+pub fn ones(mut bits: u64) -> impl Iterator<Item = u32> {
+    (0..bits.count_ones()).map(move |_| {
+        let lowest = bits.trailing_zeros();
+        bits &= bits - 1;
+        lowest
+    })
 }

@@ -1,7 +1,7 @@
 //! One visit to one user: admit the new events, and move the rollups from the old log's fold to the new one's.
 
 use super::folds::Folds;
-use super::places::Places;
+use super::places::{Places, ones};
 use super::{Cached, Change, LongLog, UserFunnelState};
 use crate::live::cells::Ledger;
 use crate::matching::{Mark, Plan};
@@ -31,9 +31,8 @@ pub struct Visitor {
     log: UserFunnelState,
     places: Places,
     track: Vec<Mark>,
-    /// By funnel.
-    is_touched: Vec<bool>,
-    touched: Vec<u32>,
+    /// A bit for each funnel.
+    touched: Vec<u64>,
     folds: Folds,
     body: Vec<u8>,
     /// What the last visit has for the stored log.
@@ -116,18 +115,18 @@ impl Visitor {
     fn refold(&mut self, ledger: &mut Ledger, plan: &Plan) {
         self.log.sort();
         self.places.fill(&self.log, &ledger.dictionary, plan.predicates.len());
-        self.is_touched.resize(self.is_touched.len().max(plan.funnels.len()), false);
+        self.touched.resize(self.touched.len().max(plan.funnels.len().div_ceil(64)), 0);
+        let (mut first, mut last) = (u32::MAX, 0);
         for predicate in self.places.changed_predicates() {
-            for role in plan.predicates[predicate as usize].roles.iter().filter(|role| self.places.has(role.entry)) {
-                if !std::mem::replace(&mut self.is_touched[role.funnel as usize], true) {
-                    self.touched.push(role.funnel);
-                }
+            for role in &plan.predicates[predicate as usize].roles {
+                self.touched[role.funnel as usize / 64] |= u64::from(self.places.has(role.entry)) << (role.funnel % 64);
+                (first, last) = (first.min(role.funnel), last.max(role.funnel));
             }
         }
         let (first_change, is_append) = self.places.changes();
         self.folds.appended_at = is_append.then_some(first_change);
-        for funnel in self.touched.drain(..) {
-            self.is_touched[funnel as usize] = false;
+        let words = (first / 64..=last / 64).map(|word| (word, std::mem::take(&mut self.touched[word as usize])));
+        for funnel in words.flat_map(|(word, bits)| ones(bits).map(move |bit| word * 64 + bit)) {
             let planned = &plan.funnels[funnel as usize];
             let newest_entry = self.log.events[self.places.last(planned.entry())].time;
             if newest_entry + planned.rules.window >= first_change {
