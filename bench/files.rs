@@ -63,7 +63,7 @@ fn window_funnel(path: &str, format: &str, time: &str) -> String {
 
 /// The seconds that a statement takes, and its result.
 fn clickhouse(sql: &str) -> (f64, String) {
-    let printed = output(Command::new("python3").arg(repository("bench/clickhouse.py")).arg(sql));
+    let printed = output(Command::new("python3").arg(repository("bench/time_clickhouse.py")).arg(sql));
     let (seconds, result) = printed.split_once('\n').unwrap();
     (seconds.parse().unwrap(), result.into())
 }
