@@ -52,7 +52,7 @@ pub async fn users_csv(State(api): State<Api>, caller: Caller, Body(mut who): Bo
     match api.node.ask(Request::Who(who)).await? {
         Reply::Done(Answer::Who(people)) => {
             let mut csv = Vec::new();
-            crate::files::write_people(&people, &mut csv).map_err(anyhow::Error::from)?;
+            people.write_csv(&mut csv).map_err(anyhow::Error::from)?;
             Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv).into_response())
         }
         pending => Ok(respond(pending)),

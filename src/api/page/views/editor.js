@@ -80,7 +80,7 @@ export async function editor({ session, tenant, params, signal }) {
     ),
     saved &&
       session.role !== "read" &&
-      h("a", { id: "copy", class: "button", href: link("edit", { copy: params.id }) }, "Make a copy"),
+      h("a", { id: "copy", class: "button", href: link("edit", { copy: params.id }) }, "Copy"),
     saved && !locked && button("delete", "Delete", () => dialog.showModal(), { class: "danger" }),
   );
   const fields = h(
