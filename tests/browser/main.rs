@@ -6,8 +6,9 @@ mod support;
 mod driver;
 
 use driver::{Browser, END, ENTER};
+use reqwest::Method;
 use serde_json::{Value, json};
-use support::{Funneld, Launch, Scratch, eventually};
+use support::{Funneld, Launch, Reply, Scratch, eventually};
 
 const NO_ERRORS: [Value; 0] = [];
 
@@ -127,7 +128,19 @@ fn a_funnel_is_created_edited_and_deleted() {
         json!([{"field": "device", "op": "eq", "value": "phone"}])
     );
 
+    // Someone else edits while the form is open: the save is refused, and after a reload it keeps what they wrote.
     browser.click("#edit");
+    browser.wait_for_text("h1", "Edit Café visits");
+    let mut theirs = pod.get(path).json["definition"].take();
+    theirs["steps"][1]["filters"] = json!([{"field": "shop", "op": "neq", "value": 1_234_567_890_123_456_789_u64}]);
+    Reply::to(pod.request(Method::PUT, path).header("If-Match", "*").json(&theirs));
+    browser.click("#save");
+    browser.wait_for_text("form [role=alert]", "was changed since you read it");
+    browser.reload();
+    browser.click("#save");
+    browser.click("#edit");
+    assert_eq!(pod.get(path).json["definition"]["steps"][1]["filters"][0]["value"], "1234567890123456789");
+
     browser.click("#delete");
     browser.click("#confirm");
     browser.wait_for_text(".empty", "No funnels yet");

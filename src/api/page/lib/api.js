@@ -2,7 +2,7 @@
 
 import { dayAt } from "./days.js";
 
-/** @import { Answer, Job, Query } from "./types.js" */
+/** @import { Answer, Job, Query, Saved } from "./types.js" */
 
 /** @typedef {{signal: AbortSignal, onJob?: (job: Job) => void}} Task */
 
@@ -54,6 +54,19 @@ export const get = async (path, signal) => (await send(path, { signal })).json()
 
 /** The path of something that belongs to a tenant. @type {(tenant: string, ...parts: string[]) => string} */
 export const pathOf = (tenant, ...parts) => ["tenants", tenant, ...parts].map(encodeURIComponent).join("/");
+
+/** @type {(tenant: string, id: string, signal: AbortSignal) => Promise<Saved>} */
+export async function getFunnel(tenant, id, signal) {
+  const response = await send(pathOf(tenant, "funnels", id), { signal });
+  return JSON.parse(await response.text(), keepDigits);
+}
+
+/**
+ * A 19-digit id in a filter would be rounded as a number, and saved so. As text it matches the same events.
+ * @type {(key: string, value: unknown, context?: {source?: string}) => unknown}
+ */
+const keepDigits = (_key, value, { source = "" } = {}) =>
+  /^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? source : value;
 
 /**
  * Asks a question and, if it becomes a batch job, waits for that and asks again.

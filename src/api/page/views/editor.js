@@ -1,7 +1,7 @@
 // Creates or changes a funnel, with a preview of the draft on stored events.
 
 import { funnelBars } from "../charts/bars.js";
-import { askOfLatestDay, get, pathOf, send } from "../lib/api.js";
+import { askOfLatestDay, get, getFunnel, pathOf, send } from "../lib/api.js";
 import { longDay, plus, span, zoneOf } from "../lib/days.js";
 import { fill, h } from "../lib/dom.js";
 import { funnelName, percent } from "../lib/format.js";
@@ -21,7 +21,7 @@ export async function editor({ session, tenant, params, signal }) {
   const source = params.id ?? params.copy;
   /** @type {[Saved | undefined, Suggestions]} */
   const [found, seen] = await Promise.all([
-    source ? get(pathOf(tenant, "funnels", source), signal) : undefined,
+    source ? getFunnel(tenant, source, signal) : undefined,
     get(pathOf(tenant, "suggestions"), signal),
   ]);
   const saved = params.id ? found : undefined;

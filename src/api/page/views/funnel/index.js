@@ -1,7 +1,7 @@
 // One funnel in depth. Every choice is a parameter of the URL.
 
 import { funnelBars } from "../../charts/bars.js";
-import { ask, get, askOfLatestDay, pathOf, repeat } from "../../lib/api.js";
+import { ask, askOfLatestDay, get, getFunnel, pathOf, repeat } from "../../lib/api.js";
 import { toCsv } from "../../lib/csv.js";
 import { span, zoneOf } from "../../lib/days.js";
 import { download, fill, h } from "../../lib/dom.js";
@@ -27,7 +27,7 @@ const REFRESH_MS = 5000;
 export async function funnelView({ session, tenant, params: first, signal }) {
   /** @type {[Saved, Suggestions]} */
   const [saved, seen] = await Promise.all([
-    get(pathOf(tenant, "funnels", first.id ?? ""), signal),
+    getFunnel(tenant, first.id ?? "", signal),
     get(pathOf(tenant, "suggestions"), signal),
   ]);
   const funnel = saved.definition;
