@@ -2,6 +2,7 @@
 
 mod chart;
 mod compose;
+mod compression;
 mod dead_letters;
 mod kubernetes;
 mod monitoring;
