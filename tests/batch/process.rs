@@ -16,7 +16,9 @@ fn launch(topic: &Topic, config: &str) -> Launch {
 }
 
 fn entrants(users: std::ops::Range<i64>) -> Vec<Value> {
-    users.map(|user| json!({"user_id": user, "event_type": "a", "timestamp": START + user, "plan": "pro"})).collect()
+    users
+        .map(|user| json!({"user_id": format!("u{user}"), "event_type": "a", "timestamp": START + user, "plan": "pro"}))
+        .collect()
 }
 
 fn entries(pod: &Funneld, source: &str) -> Value {
@@ -24,7 +26,7 @@ fn entries(pod: &Funneld, source: &str) -> Value {
 }
 
 fn duckdb(sql: &str) -> String {
-    let program = "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchone())";
+    let program = "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchall()[0])";
     output(Command::new("python3").args(["-c", program, sql])).trim().to_owned()
 }
 
