@@ -26,7 +26,7 @@ fn entries(pod: &Funneld, source: &str) -> Value {
 }
 
 fn duckdb(sql: &str) -> String {
-    let program = "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchall()[0])";
+    let program = "import duckdb, sys; duckdb.execute('SET enable_progress_bar = false'); print(*duckdb.sql(sys.argv[1]).fetchall()[0])";
     output(Command::new("python3").args(["-c", program, sql])).trim().to_owned()
 }
 
