@@ -55,7 +55,7 @@ pub struct Token {
     /// The secret, of 16 characters or more.
     #[serde(skip_serializing)]
     pub token: Option<String>,
-    /// A file that holds the secret, in place of `token`.
+    /// A file that holds the secret, of 16 characters or more. Or give the secret itself as `token`.
     #[schema(value_type = Option<String>)]
     pub token_file: Option<PathBuf>,
 }
