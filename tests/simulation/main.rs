@@ -4,7 +4,7 @@
 //! make waits at a gate, where the seed decides its turn and its fate. Faults come first, then calm, and then Redis
 //! and the store must equal a naive recount of the log. Kafka and RocksDB are played by a list and a folder of files.
 //!
-//! `FUNNELD_SEEDS=1..10001 cargo test --test simulation` runs other seeds; a failure names its seed.
+//! `FUNNELD_SEEDS=1..10001 cargo test --test simulation` runs other seeds. A failure names its seed.
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -122,7 +122,10 @@ impl ObjectStore for Network {
         stream::once(async move {
             let paths = paths.try_collect().await?;
             match network.turn("delete").await {
-                Fate::Served => return Ok(network.servers.delete(paths).await).map(|()| Path::ROOT),
+                Fate::Served => {
+                    network.servers.delete(paths).await;
+                    return Ok(Path::ROOT);
+                }
                 Fate::Refused => {}
                 Fate::ReplyLost => network.servers.delete(paths).await,
                 Fate::Late => network.servers.late.lock().push(LateWrite::Delete(paths)),
