@@ -71,22 +71,12 @@ const EVENT_TYPE: Part = Part {
 const TIME: Part = Part {
     noun: "time",
     flag: "time-field",
-    usual: &[
-        "timestamp",
-        "eventtimestamp",
-        "eventtime",
-        "eventdatetime",
-        "datetime",
-        "ts",
-        "occurredat",
-        "time",
-        "createdat",
-        "eventdate",
-        "date",
-    ],
+    usual: &["timestamp", "eventtimestamp", "eventtime", "eventdatetime", "datetime", "ts", "occurredat", "time"],
     names: |shape| &shape.timestamp,
     setting: |settings| &mut settings.time_field,
 };
+/// For a file that names no time otherwise.
+const DATE: Part = Part { usual: &["createdat", "eventdate", "date"], ..TIME };
 const RECEIVED: Part = Part {
     noun: "time of receipt",
     flag: "received-field",
@@ -143,7 +133,7 @@ pub fn parts_named(row: &[String], settings: &Settings) -> usize {
         let chosen = (part.names)(&shape).iter().filter(|name| column_number(name).is_none());
         part.usual.iter().any(|name| row.contains(*name)) || chosen.into_iter().any(|name| row.contains(&fold(name)))
     };
-    let parts: [&[Part]; 3] = [&[USER, ANONYMOUS, VISITOR], &[EVENT_TYPE], &[TIME, RECEIVED]];
+    let parts: [&[Part]; 3] = [&[USER, ANONYMOUS, VISITOR], &[EVENT_TYPE], &[TIME, RECEIVED, DATE]];
     parts.iter().filter(|parts| parts.iter().any(is_named)).count()
 }
 
@@ -161,7 +151,8 @@ pub fn recognise(given: &Settings, columns: &[String], records: &[String]) -> Re
     let has_user = sample.find(&USER)? | sample.find(&ANONYMOUS)? || sample.find(&VISITOR)?;
     missing.extend((!has_user).then_some(USER));
     missing.extend((!sample.find(&EVENT_TYPE)?).then_some(EVENT_TYPE));
-    missing.extend((!(sample.find(&TIME)? | sample.find(&RECEIVED)?)).then_some(TIME));
+    let has_time = sample.find(&TIME)? | sample.find(&RECEIVED)? || sample.find(&DATE)?;
+    missing.extend((!has_time).then_some(TIME));
     sample.find(&ID)?;
     sample.find(&TENANT)?;
     if !missing.is_empty() {

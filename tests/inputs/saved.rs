@@ -27,6 +27,10 @@ fn ordinary_files_give_the_same_answer() {
         SHOP.replace("bo,view", &format!("{header}\nbo,view")),
         SHOP.replace("free", "\"a \"\"free\"\",\nplan\""),
         SHOP.replace("free", "5\" disk"),
+        SHOP.replace("timestamp", "Created At"),
+        each_row(|row| format!("{row},2020-01-01"))
+            .replacen("2020-01-01", "created_at", 1)
+            .replace("timestamp", "received_at"),
         SHOP.replace("2024-04-06 ", "2024-04-06,")
             .replace("07 ", "07,")
             .replace("13 ", "13,")
