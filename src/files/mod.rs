@@ -29,7 +29,7 @@ pub use reader::Reader;
 pub use recognise::recognise;
 pub use report::{Report, excerpt};
 pub use scan::{Files, Reading, Sink};
-pub use spreadsheet::{write_people, write_rows};
+pub use spreadsheet::write_rows;
 
 /// Reads a text file that is UTF-8 or has a byte-order mark.
 pub fn read_text(path: impl AsRef<Path>) -> anyhow::Result<String> {

@@ -2,16 +2,7 @@
 
 use std::io::{Result, Write};
 
-use crate::batch::People;
 use crate::decode::json::is_number;
-
-pub fn write_people(people: &People, out: &mut dyn Write) -> Result<()> {
-    let rows = people.users.iter().map(|user| {
-        let (furthest, open) = (user.furthest_step.to_string(), user.in_progress.to_string());
-        [user.user_id.clone(), user.entered_at.to_string(), user.reached_at.to_string(), furthest, open]
-    });
-    write_rows(&["user_id", "entered_at", "reached_at", "furthest_step", "in_progress"], rows, out)
-}
 
 pub fn write_rows<R: IntoIterator<Item = String>>(
     header: &[&str],
