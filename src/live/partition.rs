@@ -33,6 +33,8 @@ pub struct Progress {
     pub erasures: u64,
     /// Records up to this time were never read: a first start skipped them, or they were deleted too soon.
     pub gap_until: Option<Millis>,
+    /// Events up to this time were counted while history was off.
+    pub unstored_until: Option<Millis>,
     /// A user was seen both here and in another partition.
     pub splits_users: bool,
     /// The newest time of any event, but no later than its receipt.

@@ -125,6 +125,10 @@ impl<'a> Intake<'a> {
     fn end_run(&mut self) {
         let Some(Run { task, mut state, records, .. }) = self.run.take() else { return };
         metrics::RECORDS.inc_by(records.into());
+        if !self.context.stores_events && records > 0 {
+            let progress = &mut state.partition.progress;
+            progress.unstored_until = progress.span.map(|(_, newest)| newest);
+        }
         let applied = state.partition.apply(&mut self.tools.batch);
         settle(self.context, task, &mut state, applied);
         MappedMutexGuard::unlock_fair(state);

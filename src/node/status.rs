@@ -79,6 +79,13 @@ impl Survey {
         Some(format!("Earlier records were never read, so counts are complete for entries after {}.", rfc3339(until)))
     }
 
+    /// What an answer from stored events says if its range starts at `start`, before events that were not stored.
+    pub fn unstored(&self, start: Millis) -> Option<String> {
+        let until =
+            self.standings().filter_map(|standing| standing.unstored_until).max().filter(|&until| start <= until)?;
+        Some(format!("History was off for a time, so stored events are complete for entries after {}.", rfc3339(until)))
+    }
+
     /// What every live answer says.
     pub fn warnings(&self) -> Vec<String> {
         let behind: Vec<_> = self.standings().filter(|s| s.is_behind).map(|standing| standing.partition).collect();

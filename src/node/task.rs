@@ -55,6 +55,7 @@ pub struct Standing {
     /// The oldest time of any event.
     pub oldest: Option<Millis>,
     pub gap_until: Option<Millis>,
+    pub unstored_until: Option<Millis>,
     pub splits_users: bool,
     /// Over a minute behind its log, or not yet where the log ended when it was taken over.
     pub is_behind: bool,
@@ -149,7 +150,7 @@ impl Task {
             (standing.next_offset, standing.records_read) = (progress.next_offset, progress.records_read);
             (standing.clock, standing.watermark) = (progress.clock, progress.watermark());
             (standing.oldest, standing.splits_users) = (progress.span.map(|span| span.0), progress.splits_users);
-            standing.gap_until = progress.gap_until;
+            (standing.gap_until, standing.unstored_until) = (progress.gap_until, progress.unstored_until);
             standing.cached_bytes = partition.cached_bytes() as u64;
         });
     }

@@ -34,10 +34,12 @@ impl Node {
                 ("realtime", Reply::Done(Answer::Funnel(response)))
             }
             _ if has_batch => {
-                let gap = self.0.survey().await.gap(Selection::new(&funnel, query, None, crate::now())?.start);
+                let (survey, start) =
+                    (self.0.survey().await, Selection::new(&funnel, query, None, crate::now())?.start);
+                let unstored = survey.unstored(start).filter(|_| self.0.stores_events);
                 let mut reply = self.0.batch.ask(funnel, request, vocabulary).await?;
                 if let Reply::Done(answer) = &mut reply {
-                    answer.warnings_mut().extend(gap);
+                    answer.warnings_mut().extend(survey.gap(start).into_iter().chain(unstored));
                 }
                 ("batch", reply)
             }
