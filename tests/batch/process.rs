@@ -122,3 +122,22 @@ fn an_erasure_reaches_both_paths_and_survives_a_replay_of_the_whole_topic() {
         assert_eq!([&steps[0]["entries"], &steps[1]["entries"]], [2, 0], "{source}");
     }
 }
+
+#[test]
+fn a_range_that_reaches_a_time_when_history_was_off_gets_a_warning() {
+    let (topic, scratch) = (Kafka::shared().topic(1), Scratch::new());
+    let count = |users: std::ops::Range<i64>, flags: &[&str]| {
+        topic.produce(&entrants(users.clone()));
+        let pod = launch(&topic, "").args(["--store", &scratch.path("store")]).args(flags).start();
+        pod.wait_until_read(users.end as u64);
+        pod
+    };
+    count(0..10, &[]).process.stop();
+    count(10..20, &["--no-history"]).process.stop();
+    let pod = count(20..30, &[]);
+    pod.wait_until_stored(30);
+
+    let answer = pod.query(&json!({"funnel_id": "f", "source": "batch"}));
+    assert_eq!((&answer["steps"][0]["entries"], entries(&pod, "auto")), (&json!(20), json!(30)));
+    assert!(answer["warnings"].to_string().contains("History was off"), "{answer}");
+}
