@@ -135,7 +135,9 @@ fn a_gap_in_the_log_can_be_left_behind_with_an_empty_store() {
     rig.traffic = Traffic::new();
     rig.produce(70);
     pod.restart();
-    rig.assert_exact(&pod);
+    pod.wait_until_read(70);
+    assert_eq!(rig.redis.counts(), rig.traffic.counts());
+    assert!(pod.query(&by_day("realtime"))["warnings"].to_string().contains("complete for entries after"));
 
     let list = |words: &[&str]| -> Value {
         serde_json::from_slice(&rig.command(&[&["checkpoints", "--format", "json"], words].concat()).stdout).unwrap()
