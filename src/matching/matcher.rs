@@ -66,7 +66,7 @@ pub struct Matcher {
 
 impl Matcher {
     /// Adds to `attempts` one for every entry of a track, which is sorted by time.
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, rules: &Rules, track: &[Mark], entries: &RangeInclusive<Millis>, attempts: &mut Attempts) {
         self.begin();
         for instant in track.chunk_by(|a, b| a.time == b.time) {
@@ -102,7 +102,7 @@ impl Matcher {
     }
 
     /// Takes the attempts through one instant, and opens those of its entries if `open`.
-    #[inline]
+    #[inline(always)]
     pub fn visit(&mut self, rules: &Rules, instant: &[Mark], open: bool, attempts: &mut Attempts) {
         let [mark] = instant else { return self.visit_tie(rules, instant, open, attempts) };
         for step in downwards(rules.stops(mark) & self.occupied) {

@@ -34,7 +34,7 @@ pub(super) enum Entered {
 /// Whether the piece holds counters; the funnel's steps; its segments.
 type Header = (bool, u8, u8);
 
-#[inline]
+#[inline(always)]
 pub(super) fn write_attempt<'a>(
     out: &mut Vec<u8>,
     attempt: &Attempt<'_>,

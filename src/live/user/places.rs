@@ -94,9 +94,9 @@ impl Places {
 /// The positions of the set bits, from the lowest.
 #[inline]
 pub fn ones(mut bits: u64) -> impl Iterator<Item = u32> {
-    (0..bits.count_ones()).map(move |_| {
-        let lowest = bits.trailing_zeros();
+    std::iter::from_fn(move || {
+        let lowest = std::num::NonZero::new(bits)?.trailing_zeros();
         bits &= bits - 1;
-        lowest
+        Some(lowest)
     })
 }
