@@ -1,6 +1,6 @@
 //! Picks the few events that are worth reading whole, and tells `Seen` what they hold.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
@@ -83,10 +83,13 @@ impl Observer {
         }
         let mut tenants = self.seen.0.tenants.lock();
         let known = tenants.entry(event.tenant.to_owned()).or_default();
+        let names = |known: &Known| known.vocabulary.event_types.len() + known.vocabulary.fields.len();
+        let had = names(known);
         let grew = known.add_event_type(event.event_type);
         let mut reader = Reader { event, known, probation: &mut self.probation, grew };
         each_field(&String::from_utf8_lossy(event.body), &mut |path, value| reader.field(path, value));
         self.seen.0.unsaved.fetch_or(reader.grew, Relaxed);
+        self.seen.0.names_learnt.fetch_add(u64::from(names(reader.known) > had), Release);
     }
 }
 

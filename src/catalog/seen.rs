@@ -4,7 +4,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU32, AtomicU64,
+            Ordering::{Acquire, Relaxed},
+        },
     },
     time::{Duration, Instant},
 };
@@ -33,7 +36,7 @@ pub struct Suggestions {
 /// A tenant's suggestions, within the bounds that its vocabulary sets on names.
 #[derive(Default)]
 pub(super) struct Known {
-    vocabulary: Vocabulary,
+    pub(super) vocabulary: Vocabulary,
     suggestions: Suggestions,
 }
 
@@ -90,6 +93,9 @@ pub(super) struct Shared {
     pub(super) tenants: Mutex<BTreeMap<String, Known>>,
     /// This process has seen something that the store may lack.
     pub(super) unsaved: AtomicBool,
+    /// How often this process has learnt a name, and how many of those times the store is known to cover.
+    pub(super) names_learnt: AtomicU64,
+    names_saved: AtomicU64,
     pub(super) spare_reads: AtomicU32,
     stored: tokio::sync::Mutex<Snapshot<BTreeMap<String, Suggestions>>>,
 }
@@ -100,6 +106,8 @@ impl Seen {
         let seen = Self(Arc::new(Shared {
             tenants: Mutex::default(),
             unsaved: AtomicBool::new(false),
+            names_learnt: AtomicU64::new(0),
+            names_saved: AtomicU64::new(0),
             spare_reads: AtomicU32::new(10 * SPARE_READS),
             stored: Snapshot::new(store, "seen").into(),
         }));
@@ -123,6 +131,17 @@ impl Seen {
 
     pub fn suggestions(&self, tenant: &str) -> Suggestions {
         self.0.tenants.lock().get(tenant).map(|known| known.suggestions.clone()).unwrap_or_default()
+    }
+
+    /// Stores the event types and fields seen so far. Events before a checkpoint are never read again, so a name that
+    /// was lost with its process would be warned of as never seen.
+    pub async fn save_names(&self) -> anyhow::Result<()> {
+        let learnt = self.0.names_learnt.load(Acquire);
+        if learnt > self.0.names_saved.load(Relaxed) {
+            self.sync().await?;
+            self.0.names_saved.fetch_max(learnt, Relaxed);
+        }
+        Ok(())
     }
 
     /// Takes in what other pods have seen, and stores what this one has. Runs by itself; call it before exiting.

@@ -42,6 +42,8 @@ impl Checkpointer {
             tracing::warn!(partition = task.partition, "no checkpoint: {error:#}");
             return Ok(());
         }
+        // A store that cannot take these fails the commit too.
+        let _ = context.seen.save_names().await;
         failpoint("checkpoint-cut");
 
         let store::Progress { next_offset, records_read, .. } = cut.progress;
