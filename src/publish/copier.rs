@@ -232,6 +232,7 @@ impl Copier {
             epochs: self.partitions.iter().map(|(&number, partition)| (number, partition.epoch)).collect(),
             round: self.round,
             cluster: redis.is_cluster(),
+            registry: self.keys.funnels(),
         }
     }
 

@@ -46,7 +46,9 @@ impl Registry {
             }
             let deletions: Vec<_> = deleted.into_iter().map(|name| Change::deletion(name, revision)).collect();
             writer.apply(redis, &deletions).await?;
-            redis.query::<()>(&older("ZREMRANGEBYSCORE")).await?;
+            if writer.cluster {
+                redis.query::<()>(&older("ZREMRANGEBYSCORE")).await?;
+            }
         }
         Ok(())
     }

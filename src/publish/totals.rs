@@ -28,6 +28,8 @@ pub struct Writer {
     /// Rises with each write of this process, so that a request that was given up on cannot land on a later one.
     pub round: u64,
     pub cluster: bool,
+    /// The key that lists the funnels. In a cluster it is on another node, out of the script's reach.
+    pub registry: String,
 }
 
 /// A public key, its value if it has one, and the stamp that orders its writes.

@@ -37,6 +37,11 @@ fn counts_converge_after_any_faults() {
 }
 
 #[test]
+fn a_funnel_deleted_while_redis_is_wiped_leaves_no_keys() {
+    run(6188, &support::Redis::start());
+}
+
+#[test]
 fn a_seed_reproduces_its_run() {
     let redis = support::Redis::start();
     for seed in 1..4 {

@@ -167,8 +167,15 @@ local function apply(key, change)
     local stamp = math.max(now * 1e6 + clock[2], (meta.stamp or 0) + 1)
     meta.stamp, funnel.dirty = string.format('%.0f', stamp), true
   end
+  local version_before = meta.version
   if not agree_on_version(funnel) then
     return
+  end
+  -- Listed and unlisted with its keys, so that no wipe in between leaves keys that a sweep would never find.
+  if not shared.cluster and change.steps == 0 then
+    redis.call('ZREM', shared.registry, change.name)
+  elseif not shared.cluster and meta.version ~= version_before then
+    redis.call('ZADD', shared.registry, 'GT', change.revision + 1, change.name)
   end
 
   if change.floor > meta.floor then
