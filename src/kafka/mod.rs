@@ -13,7 +13,7 @@ mod topic;
 
 pub use fetcher::{Delivery, Fetcher};
 pub use member::{Assignment, Member};
-pub use producer::{Producer, Receipts};
+pub use producer::{Letter, Producer, Receipts};
 pub use sample::{record_time, sample};
 pub use settings::{Settings, Start};
 pub use topic::{Description, Topic};

@@ -1,10 +1,10 @@
 //! Writes dead letters and outcomes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
@@ -14,29 +14,58 @@ use rdkafka::types::RDKafkaErrorCode;
 use super::Settings;
 use super::client::{Errors, create};
 
-/// Held by each record that is under way, so that a checkpoint can wait for those sent before it.
-#[derive(Debug, Default)]
-pub struct Receipts {
-    any_failed: AtomicBool,
+const MAX_UNDELIVERED_BYTES: usize = 16 << 20;
+
+/// A record to write.
+#[derive(Debug)]
+pub struct Letter {
+    pub topic: String,
+    pub key: String,
+    pub value: Vec<u8>,
+    pub headers: Vec<(&'static str, String)>,
 }
 
+/// The records that could not be written.
+#[derive(Debug, Default)]
+pub struct Undelivered {
+    pub letters: Vec<Arc<Letter>>,
+    bytes: usize,
+}
+
+impl Undelivered {
+    /// Past a bound, no more are kept.
+    pub fn has_all(&self) -> bool {
+        self.bytes <= MAX_UNDELIVERED_BYTES
+    }
+}
+
+/// Held by each record that is under way, so that a checkpoint can wait for those sent before it.
+#[derive(Debug, Default)]
+pub struct Receipts(Mutex<Undelivered>);
+
 impl Receipts {
-    /// Whether all arrived, once each has arrived or failed.
-    pub async fn settled(self: Arc<Self>) -> bool {
+    /// Waits until each record has arrived or failed.
+    pub async fn settled(self: Arc<Self>) -> Undelivered {
         while Arc::strong_count(&self) > 1 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        !self.any_failed.load(Ordering::Acquire)
+        std::mem::take(&mut self.0.lock())
     }
 }
+
+type UnderWay = Box<(Arc<Letter>, Arc<Receipts>)>;
 
 #[derive(Default)]
 struct Reports(Errors);
 
 impl Reports {
-    fn fail(&self, error: &KafkaError, topic: &str, receipts: &Receipts) {
-        self.0.report(&format!("cannot write to topic {topic}: {error}"));
-        receipts.any_failed.store(true, Ordering::Release);
+    fn fail(&self, error: &KafkaError, (letter, receipts): (Arc<Letter>, Arc<Receipts>)) {
+        self.0.report(&format!("cannot write to topic {}: {error}", letter.topic));
+        let mut undelivered = receipts.0.lock();
+        if undelivered.has_all() {
+            undelivered.letters.push(letter.clone());
+        }
+        undelivered.bytes += letter.value.len() + size_of::<Letter>();
     }
 }
 
@@ -47,11 +76,11 @@ impl ClientContext for Reports {
 }
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = Arc<Receipts>;
+    type DeliveryOpaque = UnderWay;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, receipts: Arc<Receipts>) {
-        if let Err((error, message)) = result {
-            self.fail(error, rdkafka::Message::topic(message), &receipts);
+    fn delivery(&self, result: &DeliveryResult<'_>, under_way: UnderWay) {
+        if let Err((error, _)) = result {
+            self.fail(error, *under_way);
         }
     }
 }
@@ -66,21 +95,24 @@ impl Producer {
             ("linger.ms", "50"),
             ("message.timeout.ms", "30000"),
             ("queue.buffering.max.kbytes", "65536"),
+            // So that a topic which was missing is found soon after it is created.
+            ("topic.metadata.refresh.interval.ms", "5000"),
         ];
         // Keeps a correction behind the outcome that it corrects.
         Ok(Self(create(settings, &defaults, &[("enable.idempotence", "true")], Reports::default())?))
     }
 
     /// Waits while the queue is full, unless a record under the same receipts has failed.
-    pub fn send(&self, topic: &str, key: &str, value: &[u8], headers: &[(&str, &str)], receipts: &Arc<Receipts>) {
-        let add = |all: OwnedHeaders, &(key, value): &(&str, &str)| all.insert(Header { key, value: Some(value) });
-        let record = BaseRecord::with_opaque_to(topic, receipts.clone()).key(key).payload(value);
-        let mut record = record.headers(headers.iter().fold(OwnedHeaders::new(), add));
+    pub fn send(&self, letter: Arc<Letter>, receipts: &Arc<Receipts>) {
+        let add = |all: OwnedHeaders, (key, value): &(&str, String)| all.insert(Header { key, value: Some(value) });
+        let record = BaseRecord::with_opaque_to(&letter.topic, Box::new((letter.clone(), receipts.clone())));
+        let mut record = record
+            .key(&letter.key)
+            .payload(&letter.value)
+            .headers(letter.headers.iter().fold(OwnedHeaders::new(), add));
         while let Err((error, refused)) = self.0.send(record) {
-            if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull)
-                || receipts.any_failed.load(Ordering::Acquire)
-            {
-                return rdkafka::producer::Producer::client(&self.0).context().fail(&error, topic, receipts);
+            if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || receipts.0.lock().bytes > 0 {
+                return rdkafka::producer::Producer::client(&self.0).context().fail(&error, *refused.delivery_opaque);
             }
             std::thread::sleep(Duration::from_millis(10));
             record = refused;

@@ -25,7 +25,7 @@ impl Checkpointer {
 
     /// An error means that the state must be given up. A checkpoint that only failed is logged, and the next one
     /// covers what it would have.
-    pub async fn commit(&mut self, context: &Context, task: &Arc<Task>, directory: &Path) -> Result<()> {
+    pub async fn commit(&mut self, context: &Arc<Context>, task: &Arc<Task>, directory: &Path) -> Result<()> {
         let cut = {
             let (task, listed, directory) = (task.clone(), self.lease.manifest().events.clone(), directory.to_owned());
             blocking(move || cut(&task, &listed, &directory)).await?
@@ -34,9 +34,21 @@ impl Checkpointer {
         self.events.removed.extend(cut.events.removed);
         self.events.relabelled.extend(cut.events.relabelled);
         let [outcomes, dead_letters] = cut.receipts;
-        anyhow::ensure!(outcomes.settled().await, "outcomes could not be written to their topic");
-        // A rejected record never stops a partition. The producer has logged the failure, and the log still has it.
-        dead_letters.settled().await;
+        // Outcomes are made again by a replay, since one that was sent again could overtake its correction.
+        anyhow::ensure!(outcomes.settled().await.letters.is_empty(), "outcomes could not be written to their topic");
+        let undelivered = dead_letters.settled().await;
+        anyhow::ensure!(undelivered.has_all(), "too many dead letters are waiting for their topic");
+        if !undelivered.letters.is_empty() {
+            // A rejected record stops no counting, but no checkpoint passes it until its letter is written.
+            tracing::warn!(partition = task.partition, "no checkpoint: dead letters are waiting for their topic");
+            let (context, task) = (context.clone(), task.clone());
+            return blocking(move || {
+                let receipts = task.state().context("the partition is closed")?.receipts[1].clone();
+                undelivered.letters.into_iter().for_each(|letter| context.outbox.send(letter, &receipts));
+                Ok(())
+            })
+            .await;
+        }
         if let Err(error) = cut.written {
             metrics::DISK_FAILURES.inc();
             tracing::warn!(partition = task.partition, "no checkpoint: {error:#}");

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::metrics;
-use crate::kafka::{self, Producer, Receipts};
+use crate::kafka::{self, Letter, Producer, Receipts};
 use crate::live::Outcome;
 use crate::model::{Rejection, rfc3339};
 
@@ -63,11 +63,21 @@ impl Outbox {
     #[cold]
     pub fn reject(&self, reason: Rejection, partition: u32, offset: i64, record: &[u8], receipts: &Arc<Receipts>) {
         self.note(reason, 1, partition, offset, record);
-        if let (Some(producer), Some(topic)) = (&self.producer, &self.dead_letter_topic) {
-            let (partition, offset, size) = (partition.to_string(), offset.to_string(), record.len().to_string());
-            let headers = [("reason", reason.name()), ("partition", &partition), ("offset", &offset), ("size", &size)];
-            let value = &record[..record.len().min(DEAD_LETTER_BYTES)];
-            producer.send(topic, &format!("{partition}:{offset}"), value, &headers, receipts);
+        if let Some(topic) = self.dead_letter_topic.clone() {
+            let headers = vec![
+                ("reason", reason.name().to_owned()),
+                ("partition", partition.to_string()),
+                ("offset", offset.to_string()),
+                ("size", record.len().to_string()),
+            ];
+            let value = record[..record.len().min(DEAD_LETTER_BYTES)].to_vec();
+            self.send(Arc::new(Letter { topic, key: format!("{partition}:{offset}"), value, headers }), receipts);
+        }
+    }
+
+    pub fn send(&self, letter: Arc<Letter>, receipts: &Arc<Receipts>) {
+        if let Some(producer) = &self.producer {
+            producer.send(letter, receipts);
         }
     }
 
@@ -77,10 +87,13 @@ impl Outbox {
     }
 
     pub fn send_outcomes(&self, outcomes: Vec<Outcome>, receipts: &Arc<Receipts>) {
-        let (Some(producer), Some(topic)) = (&self.producer, &self.outcomes_topic) else { return };
+        let Some(topic) = &self.outcomes_topic else { return };
         for outcome in outcomes {
             let value = serde_json::to_vec(&outcome).expect("an outcome is plain data");
-            producer.send(topic, &outcome.outcome_id, &value, &[], receipts);
+            self.send(
+                Arc::new(Letter { topic: topic.clone(), key: outcome.outcome_id, value, headers: Vec::new() }),
+                receipts,
+            );
             metrics::OUTCOMES.inc();
         }
     }

@@ -57,3 +57,20 @@ fn a_dead_letter_outlives_a_crash_while_its_topic_is_missing() {
     funneld.restart();
     assert_eq!(eventually("the dead letter", || dead_letters.read().pop()).value, b"not JSON");
 }
+
+#[test]
+fn a_dead_letter_is_sent_again_once_its_topic_exists_and_checkpoints_go_on() {
+    let topic = Kafka::shared().topic(1);
+    let late_topic = format!("{}-dead-letters", topic.name);
+    topic.send("ana", "not JSON");
+    topic.flush();
+
+    let config = format!("kafka.dead_letter_topic = {late_topic:?}");
+    let launch = Funneld::run().topic(&topic).funnels(&shop::funnel()).config(&config);
+    let funneld = launch.args(["--checkpoint-interval", "100ms", "-Xtopic.metadata.propagation.max.ms=1"]).spawn();
+    funneld.process.wait_for_log("dead letters are waiting");
+
+    let dead_letters = Kafka::shared().named_topic(&late_topic, 1);
+    assert_eq!(eventually("the dead letter", || dead_letters.read().pop()).value, b"not JSON");
+    funneld.wait_until_stored(1);
+}
