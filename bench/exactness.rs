@@ -27,7 +27,7 @@ pub fn run(options: &Options, report: &mut Report) {
             "tenant_id": funnel["tenant_id"], "funnel_id": funnel["funnel_id"],
             "count_by": "users", "segment_by": "country", "cohort_by": "entry_date",
         });
-        let batch = analyze(&file.path, &funnels, &query);
+        let batch = analyze(&[&file.path], &funnels, &query);
         query["source"] = "realtime".into();
         let live = funneld.query(&query);
         for part in ["steps", "time_to_convert", "cohorts", "segments"] {

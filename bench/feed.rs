@@ -71,14 +71,19 @@ pub fn catch_up(funneld: &Funneld, records: u64) {
     }
 }
 
-/// What `funneld analyze` answers.
-pub fn analyze(path: &str, funnels: &Value, query: &Value) -> Value {
+/// What `funneld analyze` answers. `input` are its paths and the flags that say how to read them.
+pub fn analyze(input: &[&str], funnels: &Value, query: &Value) -> Value {
     let scratch = Scratch::new();
     let mut command = binary();
-    command.args(["analyze", path, "--format", "json"]);
+    command.arg("analyze").args(input).args(["--format", "json"]);
     command.args(["--funnels", &scratch.write("funnels.json", funnels.to_string())]);
     command.args(["--query", &scratch.write("query.json", query.to_string())]);
     serde_json::from_str(&output(&mut command)).unwrap()
+}
+
+/// The users at each step of an answer.
+pub fn users(answer: &Value) -> Vec<u64> {
+    answer["steps"].as_array().unwrap().iter().map(|step| step["users"].as_u64().unwrap()).collect()
 }
 
 /// Waits until all that has been read so far is in a checkpoint, on a funneld with one partition.

@@ -1,14 +1,17 @@
 //! funneld's benchmark, run by `scripts/bench`. It needs Linux, and talks to nothing beyond loopback.
 
 mod checkpoints;
+mod clickhouse;
 mod exactness;
 mod feed;
 mod files;
 mod freshness;
+mod interfaces;
 mod report;
 mod scaling;
 mod soak;
 mod state;
+mod stored;
 mod stream;
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -56,6 +59,14 @@ enum Benchmark {
     Large,
     /// `analyze` beside ClickHouse on NDJSON, CSV and Parquet
     Files,
+    /// Ad-hoc funnels over 1M and 110M stored events, beside ClickHouse
+    Stored,
+    /// Each format, preset and kind of funnel, from Kafka
+    Records,
+    /// Each format, preset and kind of question, through `analyze`
+    Exports,
+    /// Each endpoint, and each view of the page
+    Endpoints,
     /// From produce to Redis and to the API, at 100,000 events/s
     Freshness,
     /// What ten times as much of five awkward inputs costs
@@ -84,6 +95,10 @@ fn main() -> ExitCode {
             Benchmark::Wide => stream::wide,
             Benchmark::Large => stream::large,
             Benchmark::Files => files::run,
+            Benchmark::Stored => stored::run,
+            Benchmark::Records => interfaces::records,
+            Benchmark::Exports => interfaces::exports,
+            Benchmark::Endpoints => interfaces::endpoints,
             Benchmark::Freshness => freshness::run,
             Benchmark::Scaling => scaling::run,
             Benchmark::Tenants => tenants::run,

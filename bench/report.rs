@@ -40,6 +40,12 @@ pub fn percentile(values: &[f64], percent: usize) -> f64 {
     sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
 }
 
+/// The median seconds of three runs, and the last one's result.
+pub fn median<T>(mut run: impl FnMut() -> (f64, T)) -> (f64, T) {
+    let [(first, _), (second, _), (third, result)] = [run(), run(), run()];
+    (percentile(&[first, second, third], 50), result)
+}
+
 /// How many seconds `work` takes, and its result.
 pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let started = std::time::Instant::now();

@@ -160,14 +160,26 @@ impl Event {
         Self { arrival: time, time, id: id.into(), tenant: 0, user, action, source: SOURCES[0] }
     }
 
+    /// The country, the device and the plan.
+    pub fn profile(&self) -> [&'static str; 3] {
+        let mut rng = Rng::with_seed(self.user);
+        [
+            COUNTRIES[popular(&mut rng, COUNTRIES.len() as u64) as usize],
+            pick(&mut rng, &DEVICES),
+            pick(&mut rng, &PLANS),
+        ]
+    }
+
+    /// The price in cents, and the item's number.
+    pub fn product(&self) -> (u64, u64) {
+        (self.id as u64 % 20_000, (self.id >> 64) as u64 % 50_000)
+    }
+
     /// About 320 bytes of JSON.
     pub fn write_json(&self, out: &mut impl Write) {
         let Self { id, tenant, user, action, source, .. } = self;
         let [time, arrival] = [self.time, self.arrival].map(timestamp);
-        let mut of_user = Rng::with_seed(*user);
-        let country = COUNTRIES[popular(&mut of_user, COUNTRIES.len() as u64) as usize];
-        let (device, plan) = (pick(&mut of_user, &DEVICES), pick(&mut of_user, &PLANS));
-        let (cents, item) = (*id as u64 % 20_000, (id >> 64) as u64 % 50_000);
+        let ([country, device, plan], (cents, item)) = (self.profile(), self.product());
         write!(
             out,
             "{{\"event_id\":\"{id:032x}\",\"tenant_id\":\"t{tenant}\",\"user_id\":\"user_{user}\",\

@@ -42,9 +42,10 @@ resources:
   requests:
     cpu: "1"
   limits:
-    memory: 3Gi
+    memory: 4Gi
 
-# The share of the memory limit that becomes the memory budget. The rest is for rollups, buffers and batch jobs.
+# The share of the memory limit that becomes the memory budget. The live path takes up to 1.5 times that, and batch
+# jobs the rest.
 memoryBudgetPercent: 40
 
 volume:
@@ -59,9 +60,6 @@ service:
 serviceAccount:
   # For example the role that gives access to the store.
   annotations: {}
-
-# Enough for a last checkpoint of every partition.
-terminationGracePeriodSeconds: 120
 
 podAnnotations: {}
 nodeSelector: {}

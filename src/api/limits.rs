@@ -15,7 +15,6 @@ use super::{
     access::Caller,
     error::{ApiError, Code},
     metrics,
-    routes::PEER_PATH,
 };
 
 /// How long requests in flight have at a stop.
@@ -35,10 +34,6 @@ const HEADERS: [(HeaderName, &str); 4] = [
 pub fn check(settings: &Settings) -> anyhow::Result<()> {
     ensure!(settings.max_requests > 0, "api.max_requests must be 1 or more");
     ensure!(settings.max_body.as_u64() >= 64 << 10, "api.max_body must be 64 KiB or more");
-    ensure!(
-        settings.timeout.0 >= 3000,
-        "api.timeout must be 3s or more: a batch query waits 2s before it becomes a job"
-    );
     Ok(())
 }
 
@@ -48,7 +43,7 @@ pub async fn guard(State(api): State<Api>, request: Request, next: Next) -> Resp
     let limit = api.settings.timeout;
     let too_slow = |_| Code::Timeout.with(format!("The request took over {limit} (api.timeout)."));
     // A peer may know this pod by any name, and proves itself with a secret.
-    let is_peer = request.uri().path() == PEER_PATH;
+    let is_peer = request.uri().path() == crate::node::PEER_PATH;
     let mut response = match if is_peer { Ok(()) } else { api.access.check_origin(request.headers()) } {
         Ok(()) => tokio::time::timeout(limit.to_std(), next.run(request)).await.map_err(too_slow).into_response(),
         Err(refusal) => refusal.into_response(),

@@ -5,7 +5,6 @@
 //! through the matcher. [`Service`] runs that over stored events, as jobs with a cache.
 
 mod audience;
-mod cells;
 mod collector;
 mod engine;
 mod flat;
@@ -30,5 +29,5 @@ pub use journeys::{Direction, Journeys, Path, Paths};
 pub use linked::LinkVisitor;
 pub use request::{Answer, Request};
 pub use scan::{Limits, Progress, Scan, Source};
-pub use service::{ErasureStatus, Error, Job, JobStatus, Reply, Service, Settings, Setup};
+pub use service::{ErasureStatus, Error, Job, JobStatus, Known, Reply, Service, Settings, Setup};
 pub use who::{Outcome, People, Person, Who};

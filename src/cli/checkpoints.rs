@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::config::ConfigArgs;
+use super::output::{json, print};
 use crate::{
     model::rfc3339,
     store::{Generation, Manifest, Objects, Store},
@@ -46,14 +47,15 @@ pub async fn run(args: Args) -> Result<()> {
         Format::Json => {
             let rows: Vec<_> = checkpoints.iter().map(|(at, it)| json!({"partition": at, "manifest": it})).collect();
             let (generation, replaces) = (store.generation(), store.replaces());
-            print(&format!("{:#}\n", json!({"generation": generation, "replaces": replaces, "checkpoints": rows})))
+            let list = json!({"generation": generation, "replaces": replaces, "checkpoints": rows});
+            print(&[], |out| json(&list, out))
         }
         Format::Table => {
             eprintln!("{}: {}, generation {}", store.base(), store.stream(), store.generation());
             for earlier in store.replaces() {
                 eprintln!("It replaces generation {earlier}, whose files are in generations/{earlier}/.");
             }
-            print(&table(&checkpoints))
+            print(&[], |out| out.write_all(table(&checkpoints).as_bytes()))
         }
     }
 }
@@ -90,12 +92,4 @@ pub(super) fn table(checkpoints: &[(u32, Manifest)]) -> String {
     };
     let header = line(["partition", "checkpoint", "written", "next offset", "clock", "state", "stored events"]);
     header + &checkpoints.iter().map(row).collect::<String>()
-}
-
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &str) -> Result<()> {
-    match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::analyze::MappingArgs;
 use super::logging::LogFormat;
+use super::mapping::MappingArgs;
 use crate::kafka::Start;
 use crate::model::Duration;
 use crate::{api, batch, clickhouse, decode, history, kafka, node, publish, store};
@@ -147,6 +147,7 @@ impl ConfigArgs {
             kafka.options.insert(key.to_owned(), value.to_owned());
         }
         config.live.check()?;
+        ensure!(config.api.timeout > config.batch.patience, "api.timeout must be longer than batch.patience");
         Ok(config)
     }
 }

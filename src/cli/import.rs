@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::analyze::with_bar;
 use super::config::ConfigArgs;
+use super::progress::with_bar;
 use crate::files::{Files, Reading, Sink};
 use crate::history::{Import, ImportWriter};
 use crate::model::{Event, rfc3339};

@@ -2,17 +2,19 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use hashbrown::HashSet;
 use parking_lot::Mutex;
 
+use super::choice::choose;
 use super::config::ConfigArgs;
+use super::output::{json, print};
 use crate::batch::{Archive, Inspection, Limits, LinkVisitor};
 use crate::catalog::{Catalog, read_funnels};
 use crate::decode;
 use crate::files::{Files, Reading, Sink};
 use crate::history::{ErasureLog, Imports, Shelf, Snapshot, StoredEvent};
-use crate::model::{Event, Funnel, Millis, UserKey};
+use crate::model::{Event, Millis, UserKey};
 use crate::store::{Objects, Store};
 
 #[derive(Debug, clap::Args)]
@@ -39,15 +41,19 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let funnels_given = args.config.funnels.is_some();
     let (config, runtime) = (args.config.load()?, tokio::runtime::Runtime::new()?);
     let store = async || Store::existing(Objects::connect(&config.store, &config.live.state_dir)?).await;
-    let funnels = match &config.live.funnels {
-        Some(path) => read_funnels(path)?,
-        None => {
-            runtime.block_on(async { Catalog::open(&store().await?, None).await })?.current().all().cloned().collect()
-        }
-    };
-    let funnel = choose(funnels, args.tenant.as_deref(), args.funnel.as_deref())?;
+    // A store has the funnels of its processes' files, and also those that were saved through the API.
+    let (source, funnels) =
+        match config.live.funnels.as_ref().filter(|_| funnels_given || !config.live.files.is_empty()) {
+            Some(path) => (path.display().to_string(), read_funnels(path)?),
+            None => {
+                let catalog = runtime.block_on(async { Catalog::open(&store().await?, None).await })?;
+                ("the store".to_owned(), catalog.current().all().cloned().collect())
+            }
+        };
+    let funnel = Arc::new(choose(&funnels, &source, args.tenant.as_deref(), args.funnel.as_deref())?);
     let tenant = &funnel.key.tenant;
     let inspection = if config.live.files.is_empty() {
         let snapshot = runtime.block_on(async {
@@ -66,20 +72,10 @@ pub fn run(args: Args) -> Result<()> {
         let paths = config.live.files.iter().map(PathBuf::from).collect();
         Inspection::new(&funnel, &args.user, &InFiles { paths, settings: &config.events, tenant })?
     };
-    super::analyze::print(&[], |out| match args.format {
+    print(&[], |out| match args.format {
         Format::Text => write!(out, "{inspection}"),
-        Format::Json => super::analyze::json(&inspection, out),
+        Format::Json => json(&inspection, out),
     })
-}
-
-fn choose(mut funnels: Vec<Arc<Funnel>>, tenant: Option<&str>, id: Option<&str>) -> Result<Arc<Funnel>> {
-    let known: Vec<_> = funnels.iter().take(20).map(|funnel| funnel.key.to_string()).collect();
-    funnels.retain(|it| tenant.is_none_or(|tenant| it.key.tenant == tenant) && id.is_none_or(|id| it.key.funnel == id));
-    match <[_; 1]>::try_from(funnels) {
-        Ok([funnel]) => Ok(funnel),
-        Err(_) if known.is_empty() => bail!("no funnel is saved: give --funnels"),
-        Err(_) => bail!("name one funnel with --funnel and --tenant. As tenant/id, there are {}", known.join(", ")),
-    }
 }
 
 struct InFiles<'a> {

@@ -1,13 +1,17 @@
-//! The command line, and all the wiring.
+//! Commands and configuration.
 
 mod analyze;
 mod check;
 mod checkpoints;
+mod choice;
 pub mod config;
 mod demo;
 mod import;
 mod inspect;
 pub mod logging;
+mod mapping;
+mod output;
+mod progress;
 #[cfg(test)]
 mod reference;
 mod restore;

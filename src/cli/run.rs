@@ -70,10 +70,7 @@ fn fit_process() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     // Huge pages would round every thread's heap up, beyond the memory budget.
     #[cfg(target_os = "linux")]
-    // SAFETY: the call takes no pointers.
-    unsafe {
-        libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 0usize, 0usize, 0usize)
-    };
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
 }
 
 fn stop_on_signal() -> Result<CancellationToken> {

@@ -8,7 +8,7 @@ mod table;
 use std::path::PathBuf;
 
 pub use client::Client;
-pub use results::{write_nightly, write_results};
+pub use results::write_nightly;
 use serde::{Deserialize, Serialize};
 pub use source::Events;
 

@@ -48,7 +48,7 @@ pub async fn write_nightly(settings: Settings, service: Service, funnels: impl F
 
 /// Rewrites the days in the settings' range, and returns the number of rows. A funnel that cannot be computed keeps
 /// its rows and holds up no other.
-pub fn write_results(
+fn write_results(
     settings: &Settings,
     funnels: &[Arc<Funnel>],
     now: Millis,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use jiff::tz::TimeZone;
+use jiff::tz::TimeZoneDatabase;
 
 use super::{Settings, Shape, Times};
 use crate::model::{Millis, Rejection, check_id};
@@ -22,7 +22,10 @@ impl Mapping {
         let shape = settings.shape();
         check_id("events.default_tenant", &shape.default_tenant)?;
         let zone = settings.timezone.as_deref().map(|name| {
-            TimeZone::get(name).ok().with_context(|| format!("{name:?} is not an IANA zone such as \"Europe/Paris\""))
+            TimeZoneDatabase::bundled()
+                .get(name)
+                .ok()
+                .with_context(|| format!("{name:?} is not an IANA zone such as \"Europe/Paris\""))
         });
         Ok(Self {
             shape: Arc::new(shape),

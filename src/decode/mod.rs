@@ -24,7 +24,6 @@ use assemble::{Arrival, Assembler};
 use cells::{Cell, Cells, Kind, Paths};
 pub use fields::{FieldReader, each_field, lookup_paths};
 use json::Scanner;
-pub use json::number_text;
 pub use mapping::Mapping;
 use registry::Registry;
 pub use registry::Unavailable;

@@ -163,7 +163,7 @@ impl Times {
     #[inline]
     pub fn read_number(&self, number: i64) -> Option<Millis> {
         match self.format {
-            TimeFormat::Pattern(_) => self.read(itoa::Buffer::new().format(number)),
+            TimeFormat::Pattern(_) => self.read(&number.to_string()),
             _ => self.number(number, 0).and_then(Self::readable),
         }
     }

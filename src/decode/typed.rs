@@ -32,10 +32,10 @@ pub fn date(days: i32, out: &mut String) {
     }
 }
 
-/// As text if they are UTF-8, else as a UUID or hexadecimal digits.
+/// As text if they read as text, else as a UUID or hexadecimal digits.
 pub fn bytes(bytes: &[u8], out: &mut String) {
     match (str::from_utf8(bytes), uuid::Uuid::from_slice(bytes)) {
-        (Ok(text), _) => json::quote(text, out),
+        (Ok(text), uuid) if uuid.is_err() || !text.contains(char::is_control) => json::quote(text, out),
         (_, Ok(uuid)) => json::quote(&uuid.to_string(), out),
         _ => json::quote(&bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), out),
     }

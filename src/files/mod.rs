@@ -20,6 +20,7 @@ mod stream;
 
 use std::{io::Read, path::Path};
 
+pub use self::parquet::parquet_schema;
 use anyhow::Context;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 pub use follow::Follower;

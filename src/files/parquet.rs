@@ -4,9 +4,13 @@ use std::{fmt::Write, fs::File};
 
 use anyhow::Result;
 use arrow_array::{Array, RecordBatch, cast::AsArray, types::*};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use jiff::Timestamp;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::chunks::{Chunk, Position};
 use crate::decode::json::{self, Object};
@@ -23,9 +27,12 @@ pub struct Rows {
 
 impl Rows {
     pub fn open(file: File, skip: u64) -> Result<Self> {
-        // Without the writer's hints, the many kinds of string, list and dictionary all arrive as one each.
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)?;
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+        let options = ArrowReaderOptions::new().with_schema(parquet_schema(&footer)?.into());
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            file,
+            ArrowReaderMetadata::try_new(footer.into(), options)?,
+        );
         Ok(Self {
             columns: builder.schema().fields().iter().map(|field| field.name().clone()).collect(),
             total: builder.metadata().file_metadata().num_rows().try_into()?,
@@ -41,6 +48,23 @@ impl Rows {
         chunk.end = self.next;
         Ok(chunk.rows.is_some())
     }
+}
+
+/// A file's columns. Without its writer's hints, the many kinds of string, list and dictionary are one each.
+pub fn parquet_schema(footer: &ParquetMetaData) -> Result<Schema> {
+    let stored = footer.file_metadata().schema_descr();
+    let fields = parquet_to_arrow_schema(stored, None)?.fields;
+    let typed = fields.iter().zip(stored.root_schema().get_fields()).map(|(field, stored)| {
+        // Spark writes instants in this type, which has no way to say so.
+        let is_instant = stored.is_primitive() && stored.get_physical_type() == parquet::basic::Type::INT96;
+        match field.data_type() {
+            DataType::Timestamp(..) if is_instant => {
+                Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
+            }
+            _ => Field::clone(field),
+        }
+    });
+    Ok(Schema::new(Vec::from_iter(typed)))
 }
 
 pub fn write_row(rows: &RecordBatch, row: usize, out: &mut String) {

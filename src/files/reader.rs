@@ -101,7 +101,7 @@ impl Reader {
     }
 
     /// Shows the first records, which are still to be read.
-    pub fn first_records(&self, mut each: impl FnMut(&[u8])) {
+    fn first_records(&self, mut each: impl FnMut(&[u8])) {
         self.first.iter().for_each(|chunk| self.layout.format.records(chunk, |_, record| each(record)));
     }
 

@@ -83,6 +83,8 @@ impl About {
 pub struct StoredFile {
     pub name: String,
     pub bytes: u64,
+    /// `None` for a file that is not yet in the store.
+    pub checksum: Option<u64>,
     /// `None` for imported events.
     pub partition: Option<u32>,
     pub about: About,
@@ -92,7 +94,7 @@ impl StoredFile {
     pub fn all(listed: &[EventFile], partition: Option<u32>) -> Result<Vec<Self>> {
         let read = |file: &EventFile| {
             let about = About::deserialize(&file.about).with_context(|| format!("{} is listed wrongly", file.name))?;
-            Ok(Self { name: file.name.clone(), bytes: file.bytes, partition, about })
+            Ok(Self { name: file.name.clone(), bytes: file.bytes, checksum: Some(file.checksum), partition, about })
         };
         listed.iter().map(read).collect()
     }

@@ -3,12 +3,9 @@
 use anyhow::{Context, Result};
 use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
 use arrow_array::{Array, ArrowPrimitiveType, BooleanArray, RecordBatch, StringViewArray, cast::AsArray};
-use parquet::file::metadata::PageIndexPolicy;
-use tokio::runtime::Handle;
 
-use super::{Blob, Coded, ParquetFile, StoredFile};
+use super::Coded;
 use crate::model::{Event, Link, Millis};
-use crate::store::Objects;
 
 pub mod name {
     pub const TENANT: &str = "tenant_id";
@@ -179,51 +176,5 @@ impl<'a> Columns<'a> {
             ordinal: self.ordinal[row],
             body: self.body(row),
         }
-    }
-}
-
-/// Opens files of stored events, from threads that may block.
-#[derive(Debug, Clone)]
-pub struct Shelf {
-    objects: Objects,
-    runtime: Handle,
-}
-
-impl Shelf {
-    pub fn new(objects: Objects, runtime: Handle) -> Self {
-        Self { objects, runtime }
-    }
-
-    pub fn objects(&self) -> &Objects {
-        &self.objects
-    }
-
-    pub fn is_remote(&self) -> bool {
-        self.objects.local_path("").is_none()
-    }
-
-    /// Runs `read` on the opened file, and names the file in any error.
-    pub fn with<T>(&self, file: &StoredFile, read: impl FnOnce(&ParquetFile) -> Result<T>) -> Result<T> {
-        let remote = || {
-            let (objects, runtime) = (self.objects.raw(), self.runtime.clone());
-            Blob::Remote { objects, path: file.name.as_str().into(), length: file.bytes, runtime }
-        };
-        let is_coded =
-            |column: &str| [name::TENANT, name::EVENT_TYPE].contains(&column) || column.starts_with(name::FIELD);
-        let opened = || {
-            let blob = self.objects.local_path(&file.name).map_or_else(remote, Blob::Local);
-            read(&ParquetFile::open(blob, PageIndexPolicy::Skip, is_coded)?)
-        };
-        opened().with_context(|| format!("while reading the stored events in {}", file.name))
-    }
-
-    /// Visits some columns of all the file's rows.
-    pub fn read(
-        &self,
-        file: &StoredFile,
-        columns: &[&str],
-        visit: impl FnMut(&RecordBatch) -> Result<()>,
-    ) -> Result<()> {
-        self.with(file, |opened| opened.read(columns, (0..opened.row_groups().len()).collect(), None, visit))
     }
 }

@@ -6,11 +6,11 @@ use anyhow::Result;
 use hashbrown::HashSet;
 
 use super::about::{About, MIXED, StoredFile};
-use super::columns::{Columns, Shelf, StoredEvent, name};
+use super::columns::{Columns, StoredEvent, name};
 use super::file_writer::FileWriter;
 use super::promotion::Promotion;
 use super::upkeep::Task;
-use super::{Erasures, metrics};
+use super::{Erasures, Shelf, metrics};
 use crate::model::{DAY, Day, Millis, UserKey, check_id};
 use crate::store::{EventChanges, NewEventFile};
 
@@ -62,6 +62,7 @@ impl Compactor {
     fn rewrite(&self, files: &[StoredFile]) -> Result<EventChanges> {
         let mut batches = Vec::new();
         for file in files {
+            self.shelf.verify(file)?;
             self.shelf.read(file, &name::ALL, |batch| {
                 batches.push((file, batch.clone()));
                 Ok(())

@@ -1,6 +1,7 @@
 //! Writes one file of stored events.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::fs::{File, Permissions};
+use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use arrow_array::builder::{
@@ -10,7 +11,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 use super::about::{About, RECENT};
 use super::columns::{StoredEvent, name};
@@ -36,7 +37,9 @@ pub struct FileWriter {
 
 impl FileWriter {
     pub fn create(dir: &Path, about: About, promotion: Promotion) -> Result<Self> {
-        let created = NamedTempFile::with_suffix_in(".parquet", dir);
+        // A store in a folder keeps the file's mode, which the umask should decide as it does for the rest.
+        let created =
+            tempfile::Builder::new().suffix(".parquet").permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
         let (file, path) = created.with_context(|| format!("cannot write events to {}", dir.display()))?.into_parts();
         let mut batch = Builders { promotion, ..Builders::default() };
         let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);

@@ -16,11 +16,11 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::about::{About, StoredFile};
-use super::columns::{Shelf, StoredEvent};
+use super::columns::StoredEvent;
 use super::compaction::Compactor;
 use super::upkeep::{self, Task};
 use super::writer::Recorder;
-use super::{Erasures, Settings};
+use super::{Erasures, Settings, Shelf};
 use crate::model::{DAY, Event, HOUR, Millis, Vocabulary};
 use crate::store::{EventChanges, EventFile, NewEventFile, Objects};
 
@@ -226,7 +226,7 @@ impl Import {
         }
         let unsorted = |file: NewEventFile| {
             let name = file.local.strip_prefix(self.scratch.path())?.to_string_lossy().into_owned();
-            Ok(StoredFile { name, bytes: 0, partition: None, about: About::deserialize(file.about)? })
+            Ok(StoredFile { name, bytes: 0, checksum: None, partition: None, about: About::deserialize(file.about)? })
         };
         let mut files = files.into_iter().map(unsorted).collect::<Result<Vec<_>>>()?;
         files.sort_by_key(|file| file.about.oldest);

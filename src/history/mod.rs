@@ -12,17 +12,19 @@ mod imports;
 mod metrics;
 mod parquet_file;
 mod promotion;
+mod shelf;
 mod snapshot;
 mod upkeep;
 mod writer;
 
 pub use about::{About, StoredFile};
-pub use columns::{Columns, Shelf, StoredEvent, name as column};
+pub use columns::{Columns, StoredEvent, name as column};
 pub use erasures::{Erasure, ErasureLog, Erasures};
 pub use imports::{Import, ImportWriter, Imported, ImportedTenant, Imports};
 pub use parquet_file::{Blob, Coded, ParquetFile};
 pub use promotion::promoted_columns;
 use serde::{Deserialize, Serialize};
+pub use shelf::Shelf;
 pub use snapshot::Snapshot;
 pub use writer::Writer;
 
@@ -35,7 +37,6 @@ pub struct Settings {
     /// Whether every accepted event is stored. `--no-history` turns this off.
     pub enabled: bool,
     /// How far behind the stream's clock an event is kept.
-    #[serde(alias = "history_retention")]
     pub retention: Duration,
     /// How long the small files of checkpoints gather before they are sorted by tenant and date.
     pub compact_after: Duration,

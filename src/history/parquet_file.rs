@@ -9,7 +9,7 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use parquet::DecodeResult;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema, push_decoder::ParquetPushDecoderBuilder};
+use parquet::arrow::{ProjectionMask, push_decoder::ParquetPushDecoderBuilder};
 use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
 };
@@ -93,7 +93,7 @@ impl ParquetFile {
                 other => other.clone(),
             })
         };
-        let plain = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?;
+        let plain = crate::files::parquet_schema(&metadata)?;
         let schema = Schema::new(plain.fields().iter().map(retyped).collect::<Vec<_>>());
         let footer =
             ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new().with_schema(schema.into()))?;

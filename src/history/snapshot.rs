@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::columns::{Columns, Shelf, StoredEvent, name};
-use super::{Erasures, Imports, Settings, StoredFile};
+use super::columns::{Columns, StoredEvent, name};
+use super::{Erasures, Imports, Settings, Shelf, StoredFile};
 use crate::model::{Link, Millis, UserKey, Vocabulary};
 use crate::store::Store;
 

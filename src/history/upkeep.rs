@@ -135,11 +135,7 @@ impl Background {
     pub fn collect(&self, all: &mut EventChanges) -> bool {
         loop {
             match self.0.try_recv() {
-                Ok(EventChanges { added, removed, relabelled }) => {
-                    all.added.extend(added);
-                    all.removed.extend(removed);
-                    all.relabelled.extend(relabelled);
-                }
+                Ok(changes) => all.extend(changes),
                 Err(error) => return error == TryRecvError::Disconnected,
             }
         }
@@ -156,7 +152,7 @@ mod tests {
     fn file(folder: &str, mebibytes: u64, days_old: std::ops::RangeInclusive<i64>) -> StoredFile {
         let (newest, oldest) = (CLOCK - days_old.start() * DAY, CLOCK - days_old.end() * DAY);
         let about = About { weight: mebibytes << 20, oldest, newest, written_at: 0, ..About::new(folder.into(), 0) };
-        StoredFile { name: format!("{folder}/{mebibytes}"), bytes: 1, partition: Some(0), about }
+        StoredFile { name: format!("{folder}/{mebibytes}"), bytes: 1, checksum: None, partition: Some(0), about }
     }
 
     fn planned(files: &[StoredFile], now: Millis) -> Vec<Task> {

@@ -7,12 +7,12 @@ use hashbrown::HashSet;
 use tokio::sync::watch;
 
 use super::about::{About, RECENT, StoredFile};
-use super::columns::{Shelf, StoredEvent};
+use super::columns::StoredEvent;
 use super::compaction::Compactor;
 use super::file_writer::FileWriter;
 use super::promotion::Promotion;
 use super::upkeep::{self, Background};
-use super::{Erasures, Settings, metrics};
+use super::{Erasures, Settings, Shelf, metrics};
 use crate::model::{Event, Millis};
 use crate::store::{EventChanges, EventFile, NewEventFile};
 

@@ -20,11 +20,20 @@ const RECORD_BYTES: usize = 700;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Delivery<'a> {
-    Record(i64, Record<'a>),
+    Record(Place, Record<'a>),
     /// All that is committed has been delivered, and the next record will have this offset or a later one.
     End(i64),
     /// The log does not have the offset that was asked for.
     OutOfRange,
+    /// The next records are damaged, and librdkafka may go on without them.
+    Unreadable(&'a str),
+}
+
+/// Names a record for good: one that takes its offset after the log was cut back has another leader's epoch.
+#[derive(Debug, Clone, Copy)]
+pub struct Place {
+    pub offset: i64,
+    pub leader_epoch: i32,
 }
 
 pub struct Fetcher {
@@ -85,14 +94,17 @@ impl Fetcher {
     pub fn poll(&mut self, timeout: Duration, mut deliver: impl FnMut(u32, Delivery<'_>)) {
         let _ = self.client.poll(Duration::ZERO);
         let mut on_message = |message: &sys::rd_kafka_message_t| {
+            // An error's payload is its text.
+            let problem = || str::from_utf8(payload(message)).unwrap_or_default();
             let delivery = match message.err {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => Delivery::Record(message.offset, self.record(message)),
+                Code::RD_KAFKA_RESP_ERR_NO_ERROR => self.record(message),
                 Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Delivery::End(message.offset),
-                Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET | Code::RD_KAFKA_RESP_ERR__LOG_TRUNCATION => {
-                    Delivery::OutOfRange
-                }
-                // librdkafka tries again by itself. An error's payload is its text.
-                _ => return self.client.context().report(&String::from_utf8_lossy(payload(message))),
+                Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET => Delivery::OutOfRange,
+                Code::RD_KAFKA_RESP_ERR__BAD_MSG
+                | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
+                | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED => Delivery::Unreadable(problem()),
+                // librdkafka tries again by itself.
+                _ => return self.client.context().report(problem()),
             };
             deliver(message.partition as u32, delivery);
         };
@@ -100,9 +112,10 @@ impl Fetcher {
     }
 
     #[inline]
-    fn record<'a>(&self, message: &'a sys::rd_kafka_message_t) -> Record<'a> {
+    fn record<'a>(&self, message: &'a sys::rd_kafka_message_t) -> Delivery<'a> {
         // SAFETY: the message is live, and owns its headers.
         let time = unsafe { sys::rd_kafka_message_timestamp(message, std::ptr::null_mut()) };
+        let leader_epoch = unsafe { sys::rd_kafka_message_leader_epoch(message) };
         let schema_header = self.reads_schema_header.then(|| unsafe {
             let (mut headers, mut value, mut size) = (std::ptr::null_mut(), std::ptr::null(), 0);
             let found = sys::rd_kafka_message_headers(message, &mut headers) == Code::RD_KAFKA_RESP_ERR_NO_ERROR
@@ -110,11 +123,9 @@ impl Fetcher {
                     == Code::RD_KAFKA_RESP_ERR_NO_ERROR;
             (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size))
         });
-        Record {
-            time: (time > 0).then_some(time),
-            schema_header: schema_header.flatten(),
-            ..Record::new(payload(message))
-        }
+        let (time, schema_header) = ((time > 0).then_some(time), schema_header.flatten());
+        let record = Record { time, schema_header, ..Record::new(payload(message)) };
+        Delivery::Record(Place { offset: message.offset, leader_epoch }, record)
     }
 }
 

@@ -11,7 +11,7 @@ mod sample;
 mod settings;
 mod topic;
 
-pub use fetcher::{Delivery, Fetcher};
+pub use fetcher::{Delivery, Fetcher, Place};
 pub use member::{Assignment, Member};
 pub use producer::{Letter, Producer, Receipts};
 pub use sample::{record_time, sample};

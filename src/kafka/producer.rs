@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
 
 use super::Settings;
@@ -102,6 +102,12 @@ impl Producer {
         Ok(Self(create(settings, &defaults, &[("enable.idempotence", "true")], Reports::default())?))
     }
 
+    /// Fails if this producer can never write again.
+    pub fn check(&self) -> Result<()> {
+        let Some((_, reason)) = self.0.client().fatal_error() else { return Ok(()) };
+        bail!("Kafka takes no more dead letters or outcomes from this process: {reason}")
+    }
+
     /// Waits while the queue is full, unless a record under the same receipts has failed.
     pub fn send(&self, letter: Arc<Letter>, receipts: &Arc<Receipts>) {
         let add = |all: OwnedHeaders, (key, value): &(&str, String)| all.insert(Header { key, value: Some(value) });
@@ -112,7 +118,7 @@ impl Producer {
             .headers(letter.headers.iter().fold(OwnedHeaders::new(), add));
         while let Err((error, refused)) = self.0.send(record) {
             if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || receipts.0.lock().bytes > 0 {
-                return rdkafka::producer::Producer::client(&self.0).context().fail(&error, *refused.delivery_opaque);
+                return self.0.client().context().fail(&error, *refused.delivery_opaque);
             }
             std::thread::sleep(Duration::from_millis(10));
             record = refused;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Delivery, Fetcher, Settings, Start, Topic};
+use super::{Delivery, Fetcher, Place, Settings, Start, Topic};
 use crate::decode::Record;
 use crate::model::Millis;
 
@@ -35,7 +35,7 @@ pub fn sample(
         let mut done = Vec::new();
         fetcher.poll(Duration::from_millis(50), |partition, delivery| {
             let Some(&stop) = stops.get(&partition) else { return };
-            if let Delivery::Record(offset, record) = delivery {
+            if let Delivery::Record(Place { offset, .. }, record) = delivery {
                 visit(partition, offset, record);
                 if offset + 1 < stop {
                     return;

@@ -42,6 +42,10 @@ impl Topic {
 
     /// Where each of `partitions` has that position. The end is that of committed transactions.
     pub fn offsets(&self, partitions: &[u32], position: Start) -> Result<Vec<i64>> {
+        self.each_offset(partitions, position)?.into_iter().collect()
+    }
+
+    pub fn each_offset(&self, partitions: &[u32], position: Start) -> Result<Vec<Result<i64>>> {
         let mut list = TopicPartitionList::new();
         let query = match position {
             Start::Earliest => Offset::Beginning,
@@ -61,7 +65,7 @@ impl Topic {
                 _ => bail!("Kafka gave no offset for partition {}", element.partition()),
             }
         };
-        found.elements().into_iter().map(offset).collect()
+        Ok(found.elements().into_iter().map(offset).collect())
     }
 
     fn explain(&self, error: rdkafka::error::KafkaError) -> anyhow::Error {

@@ -1,6 +1,6 @@
 //! One partition's state: its users' logs and the rollups derived from them. Synchronous, and blind to the wall clock.
 
-mod batch;
+mod arrivals;
 mod budget;
 mod cells;
 mod dictionary;
@@ -14,7 +14,7 @@ mod storage;
 mod user;
 mod wire;
 
-pub use batch::Batch;
+pub use arrivals::Arrivals;
 pub use budget::Budget;
 pub use cells::StepTotals;
 pub use outcomes::{Outcome, Verdict};

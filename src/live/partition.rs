@@ -13,7 +13,7 @@ use super::outcomes::{Outcome, Outcomes, Standing, Verdict};
 use super::storage::{Expiry, Key, Spill, Storage, Sweep, Writes};
 use super::user::{Cached, UserCache, Write};
 use super::wire::{self, Decode, Encode};
-use super::{Batch, Budget, UserSample};
+use super::{Arrivals, Budget, UserSample};
 use crate::matching::Plan;
 use crate::model::{Event, Millis, UserKey};
 
@@ -27,6 +27,8 @@ pub struct Progress {
     pub next_offset: i64,
     /// Records reflected in state, rejected ones too.
     pub records_read: u64,
+    /// The offset of the last record from Kafka, and the epoch of the leader that took it.
+    pub last_record: Option<(i64, i32)>,
     /// Whatever else the source needs to resume.
     pub cursor: Vec<u8>,
     /// The number of the last erasure applied.
@@ -140,7 +142,7 @@ impl Partition {
 
     /// Takes an event in, for the next [`Self::apply`]. Its values are those of the plan's fields.
     #[inline]
-    pub fn push(&mut self, batch: &mut Batch, event: &Event<'_>) {
+    pub fn push(&mut self, arrivals: &mut Arrivals, event: &Event<'_>) {
         let progress = &mut self.progress;
         let (oldest, newest) = progress.span.unwrap_or((event.time, event.time));
         progress.span = Some((oldest.min(event.time), newest.max(event.time)));
@@ -151,30 +153,30 @@ impl Partition {
             self.ledger.facts.add(Fact::link(event.tenant, link.in_any_field));
         }
         let (plan, dictionary, facts) = self.ledger.for_intake();
-        if !plan.classifier.classify(event.tenant, event.event_type, event.values, &mut batch.matched) {
+        if !plan.classifier.classify(event.tenant, event.event_type, event.values, &mut arrivals.matched) {
             return;
         }
-        let (user, terms_start) = (event.user_key(), batch.terms.len());
-        dictionary.write(plan, &batch.matched, event.values, &mut batch.terms);
-        batch.push(user, event.time, event.fingerprint(), terms_start);
-        let predicates = batch.matched.predicates.iter().map(|&predicate| predicate as usize);
+        let (user, terms_start) = (event.user_key(), arrivals.terms.len());
+        dictionary.write(plan, &arrivals.matched, event.values, &mut arrivals.terms);
+        arrivals.push(user, event.time, event.fingerprint(), terms_start);
+        let predicates = arrivals.matched.predicates.iter().map(|&predicate| predicate as usize);
         if event.anonymous {
             predicates.clone().for_each(|predicate| facts.add(Fact::Anonymous(plan.predicates[predicate].hash)));
         }
         if !self.has_outcomes.is_empty() && predicates.clone().any(|predicate| self.has_outcomes[predicate]) {
-            batch.names.entry(user).or_insert_with(|| event.user.to_owned());
+            arrivals.names.entry(user).or_insert_with(|| event.user.to_owned());
         }
     }
 
     /// Counts the events pushed since the last call. After an error the state is unusable.
-    pub fn apply(&mut self, batch: &mut Batch) -> Result<()> {
-        let outcome = self.visit_all(batch);
-        batch.clear();
+    pub fn apply(&mut self, arrivals: &mut Arrivals) -> Result<()> {
+        let outcome = self.visit_all(arrivals);
+        arrivals.clear();
         outcome
     }
 
     /// Takes a user's events up to `until` out of the state and the rollups.
-    pub fn erase(&mut self, batch: &mut Batch, user: UserKey, until: Millis) -> Result<()> {
+    pub fn erase(&mut self, arrivals: &mut Arrivals, user: UserKey, until: Millis) -> Result<()> {
         let stored = match self.cache.get(user) {
             Some(cached) => cached.stored().into_owned(),
             None => self.storage.get(Key::user(user))?.unwrap_or_default(),
@@ -182,7 +184,7 @@ impl Partition {
         if stored.is_empty() {
             return Ok(());
         }
-        let left = batch.visitor.erase(&mut self.ledger, &stored, until);
+        let left = arrivals.visitor.erase(&mut self.ledger, &stored, until);
         self.users.put(Key::user(user), |out| out.extend_from_slice(&left));
         self.cache.update(user, &[], (self.spill, 0), |cached| *cached = Cached::Short(left.into()));
         for (key, standing, funnel) in self.timers(Millis::MAX)? {
@@ -293,26 +295,26 @@ impl Partition {
         }
     }
 
-    fn visit_all(&mut self, batch: &mut Batch) -> Result<()> {
+    fn visit_all(&mut self, arrivals: &mut Arrivals) -> Result<()> {
         self.advance();
         let plan = self.plan().clone();
         let (horizon, stamp) = (self.ledger.horizon(), (self.spill, self.budget.cache_share() / 4));
         if self.cache.is_partial {
-            let users = batch.users.iter().map(|(user, _)| *user);
+            let users = arrivals.users.iter().map(|(user, _)| *user);
             let cold: Vec<_> = users.filter(|&user| self.cache.get(user).is_none()).collect();
             let keys: Vec<_> = cold.iter().map(|&user| Key::user(user).to_bytes()).collect();
             self.storage.get_many(&keys, |at, stored| self.cache.update(cold[at], stored, stamp, |_| ()))?;
         }
-        for place in 0..batch.users.len() {
-            let user = batch.users[place].0;
+        for place in 0..arrivals.users.len() {
+            let user = arrivals.users[place].0;
             self.sample.add(user);
-            self.ledger.outcomes.user = (!batch.names.is_empty()).then(|| batch.names.remove(&user)).flatten();
-            let (arrivals, visitor) = batch.arrivals(place, horizon);
-            if arrivals.len() == 0 {
+            self.ledger.outcomes.user = (!arrivals.names.is_empty()).then(|| arrivals.names.remove(&user)).flatten();
+            let (events, visitor) = arrivals.of_user(place, horizon);
+            if events.len() == 0 {
                 continue;
             }
             let write =
-                self.cache.update(user, &[], stamp, |cached| visitor.visit(&mut self.ledger, &plan, cached, arrivals));
+                self.cache.update(user, &[], stamp, |cached| visitor.visit(&mut self.ledger, &plan, cached, events));
             let written = |out: &mut Vec<u8>| out.extend_from_slice(&visitor.written);
             match write {
                 Some(Write::Append) => self.users.append(Key::user(user), written),

@@ -75,12 +75,6 @@ impl Classifier {
         classifier
     }
 
-    /// Whether an event of this tenant and type can match anything.
-    #[inline]
-    pub fn may_want(&self, tenant: &str, event_type: &str) -> bool {
-        self.tenants.get(tenant).is_some_and(|t| !t.any_type.is_empty() || t.by_type.contains_key(event_type))
-    }
-
     /// Fills `matched`, and returns whether any funnel wants the event.
     #[inline]
     pub fn classify(&self, tenant: &str, event_type: &str, values: &Values, matched: &mut Matched) -> bool {

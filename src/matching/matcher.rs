@@ -68,7 +68,7 @@ impl Matcher {
     /// Adds to `attempts` one for every entry of a track, which is sorted by time.
     #[inline(always)]
     pub fn follow(&mut self, rules: &Rules, track: &[Mark], entries: &RangeInclusive<Millis>, attempts: &mut Attempts) {
-        self.begin();
+        self.occupied = 0;
         for instant in track.chunk_by(|a, b| a.time == b.time) {
             self.visit(rules, instant, entries.contains(&instant[0].time), attempts);
         }
@@ -88,12 +88,6 @@ impl Matcher {
         for part in track.chunk_by(|a, b| held(a) == held(b)) {
             self.follow(rules, part, entries, attempts);
         }
-    }
-
-    /// Starts a track, for a caller that picks the instants to [`Self::visit`].
-    #[inline]
-    pub fn begin(&mut self) {
-        self.occupied = 0;
     }
 
     /// The steps at which attempts stand. An instant with no entry that [`Rules::stops`] none of them may be skipped.

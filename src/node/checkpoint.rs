@@ -30,9 +30,7 @@ impl Checkpointer {
             let (task, listed, directory) = (task.clone(), self.lease.manifest().events.clone(), directory.to_owned());
             blocking(move || cut(&task, &listed, &directory)).await?
         };
-        self.events.added.extend(cut.events.added);
-        self.events.removed.extend(cut.events.removed);
-        self.events.relabelled.extend(cut.events.relabelled);
+        self.events.extend(cut.events);
         let [outcomes, dead_letters] = cut.receipts;
         // Outcomes are made again by a replay, since one that was sent again could overtake its correction.
         anyhow::ensure!(outcomes.settled().await.letters.is_empty(), "outcomes could not be written to their topic");
@@ -50,7 +48,6 @@ impl Checkpointer {
             .await;
         }
         if let Err(error) = cut.written {
-            metrics::DISK_FAILURES.inc();
             tracing::warn!(partition = task.partition, "no checkpoint: {error:#}");
             return Ok(());
         }
@@ -113,6 +110,11 @@ fn cut(task: &Task, listed: &[store::EventFile], directory: &Path) -> Result<Cut
 
     let _ = std::fs::remove_dir_all(directory);
     let written = storage.land(&gate, spill).and_then(|()| storage.checkpoint(&gate, directory));
+    let written = match written.inspect_err(|_| metrics::DISK_FAILURES.inc()) {
+        // RocksDB gets over a full disk. After any other fault it may refuse all writes until it is opened again.
+        Err(error) if storage.has_room() => return Err(error),
+        written => written,
+    };
     task.update(|standing| standing.state_bytes = storage.bytes_on_disk());
     Ok(Cut { progress, events, receipts, written })
 }

@@ -30,6 +30,9 @@ pub async fn run(context: Arc<Context>) {
 
 async fn tick(context: &Arc<Context>) {
     loop {
+        if let Err(error) = context.outbox.check() {
+            return context.fail(error);
+        }
         let tasks = context.tasks();
         if context.awake_at.lock().elapsed() > FROZEN {
             tasks.iter().for_each(|task| task.distrust());
@@ -107,10 +110,10 @@ fn probe(context: &Context, log: &Log, is_thorough: bool) -> Result<()> {
     if tasks.is_empty() {
         return Ok(());
     }
-    tasks
-        .iter()
-        .zip(log.topic.offsets(&partitions, Start::Latest)?)
-        .for_each(|(task, end)| task.saw_end(end, asked_at));
+    for (task, end) in tasks.iter().zip(log.topic.each_offset(&partitions, Start::Latest)?) {
+        // A partition that has no leader says nothing of the others.
+        end.into_iter().for_each(|end| task.saw_end(end, asked_at));
+    }
     if is_thorough {
         for (task, start) in tasks.iter().zip(log.topic.offsets(&partitions, Start::Earliest)?) {
             let margin = task.standing().checkpoint.next_offset - start;

@@ -70,9 +70,9 @@ impl Holdings {
         }
     }
 
-    /// Within the 30 s that Kubernetes allows by default.
+    /// A stop calls this twice at most, which is within the 30 s that Kubernetes allows by default.
     pub fn release_all(&self) {
-        self.release(&(0..self.context.store.partitions()).collect::<Vec<_>>(), Duration::from_secs(20));
+        self.release(&(0..self.context.store.partitions()).collect::<Vec<_>>(), Duration::from_secs(13));
     }
 }
 

@@ -7,12 +7,13 @@ use hashbrown::HashMap;
 use parking_lot::MappedMutexGuard;
 
 use super::context::Context;
+use super::log::cut_back;
 use super::metrics;
 use super::task::{State, Task};
 use crate::catalog::Observer;
 use crate::decode::{Decoder, Record};
 use crate::history::Erasures;
-use crate::live::Batch;
+use crate::live::Arrivals;
 use crate::model::{Millis, Rejection};
 
 /// A partition is let go after this many records in a row, so that queries and checkpoints get their turn.
@@ -22,7 +23,7 @@ pub const MAX_RUN: u32 = 32_768;
 pub struct Tools {
     pub decoder: Decoder,
     pub observer: Observer,
-    pub batch: Batch,
+    pub arrivals: Arrivals,
     pub erasures: Arc<Erasures>,
 }
 
@@ -54,31 +55,35 @@ impl<'a> Intake<'a> {
     }
 
     #[inline]
-    pub fn record(&mut self, partition: u32, offset: i64, record: Record<'_>) {
+    pub fn record(&mut self, partition: u32, offset: i64, leader_epoch: Option<i32>, record: Record<'_>) {
         if self.run.as_ref().is_none_or(|run| run.task.partition != partition || run.records == MAX_RUN) {
             self.switch_to(partition);
         }
         let Some(run) = &mut self.run else { return };
         let State { partition: state, history, receipts, .. } = &mut *run.state;
         if offset < state.progress.next_offset {
+            if state.progress.last_record.is_some_and(|(last, epoch)| last == offset && Some(epoch) != leader_epoch) {
+                run.task.fail(cut_back(partition, offset + 1, "has other records there").into());
+                self.end_run();
+            }
             return;
         }
-        let Tools { decoder, observer, batch, erasures } = &mut *self.tools;
+        let Tools { decoder, observer, arrivals, erasures } = &mut *self.tools;
         let has_erasures = erasures.number() > 0;
         let decoded = decoder.decode(record, run.now, |event| match event {
             Ok(event) => {
                 history.append(event, offset);
                 if !(has_erasures && erasures.covers(event.user_key(), partition, offset, event.time)) {
                     observer.observe(event);
-                    state.push(batch, event);
+                    state.push(arrivals, event);
                 }
             }
             Err(reason) => self.context.outbox.reject(reason, partition, offset, record.value, &receipts[1]),
         });
         if let Err(unavailable) = decoded {
-            self.end_run();
-            return self.held_up.push((partition, unavailable.to_string()));
+            return self.hold_up(partition, unavailable.to_string());
         }
+        state.progress.last_record = leader_epoch.map(|epoch| (offset, epoch));
         state.progress.next_offset = offset + 1;
         state.progress.records_read += 1;
         run.records += 1;
@@ -96,6 +101,14 @@ impl<'a> Intake<'a> {
     pub fn set_cursor(&mut self, partition: u32, cursor: Vec<u8>) {
         if let Some(run) = self.run_of(partition) {
             run.state.partition.progress.cursor = cursor;
+        }
+    }
+
+    /// Ignores the partition's later records, until it is fetched anew.
+    pub fn hold_up(&mut self, partition: u32, reason: String) {
+        if self.run_of(partition).is_some() {
+            self.end_run();
+            self.held_up.push((partition, reason));
         }
     }
 
@@ -129,7 +142,7 @@ impl<'a> Intake<'a> {
             let progress = &mut state.partition.progress;
             progress.unstored_until = progress.span.map(|(_, newest)| newest);
         }
-        let applied = state.partition.apply(&mut self.tools.batch);
+        let applied = state.partition.apply(&mut self.tools.arrivals);
         settle(self.context, task, &mut state, applied);
         MappedMutexGuard::unlock_fair(state);
     }

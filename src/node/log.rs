@@ -32,10 +32,7 @@ impl Log {
             Start::Latest if is_first_start => (end, Some(crate::now())),
             Start::At(time) if is_first_start => (offset(self.settings.start)?, Some(time - 1).max(deleted_until()?)),
             _ if (start..=end).contains(&next) => (next, progress.gap_until),
-            _ if next > end => bail!(Refusal(format!(
-                "partition {partition} was counted up to offset {next}, but Kafka now ends at {end}: the log was cut \
-                 back. Go back to an earlier checkpoint with `funneld restore`, or count anew with `funneld restore --empty`"
-            ))),
+            _ if next > end => bail!(cut_back(partition, next, &format!("ends at {end}"))),
             _ if self.accepts_gap => {
                 tracing::warn!(partition, "going on without offsets {next} to {}", start - 1);
                 (start, progress.gap_until.max(deleted_until()?))
@@ -46,6 +43,15 @@ impl Log {
                 start - next
             ))),
         };
+        progress.last_record.take_if(|(offset, _)| *offset < start);
         Ok(end)
     }
+}
+
+/// `found` says what Kafka has in place of the records that were counted.
+pub fn cut_back(partition: u32, next_offset: i64, found: &str) -> Refusal {
+    Refusal(format!(
+        "partition {partition} was counted up to offset {next_offset}, but Kafka now {found}: the log was cut back. Go \
+         back to an earlier checkpoint with `funneld restore`, or count anew with `funneld restore --empty`"
+    ))
 }

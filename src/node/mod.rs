@@ -24,6 +24,7 @@ use std::sync::atomic::Ordering;
 use self::context::Context;
 pub use self::feed::Input;
 pub use self::outbox::Rejected;
+pub use self::peers::PEER_PATH;
 pub use self::settings::Settings;
 pub use self::start::{Consent, Setup};
 pub use self::status::{PartitionStatus, Status};

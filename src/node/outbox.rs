@@ -52,6 +52,10 @@ impl Outbox {
         Ok(Self { producer, dead_letter_topic, outcomes_topic, ..Self::default() })
     }
 
+    pub fn check(&self) -> Result<()> {
+        self.producer.as_ref().map_or(Ok(()), Producer::check)
+    }
+
     pub fn takes_outcomes(&self) -> bool {
         self.outcomes_topic.is_some()
     }

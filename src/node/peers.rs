@@ -16,6 +16,9 @@ use super::{Error, Node, Rejected, chores};
 use crate::live::{Partial, Question};
 use crate::store::Epoch;
 
+/// Where on a process's API the others ask it.
+pub const PEER_PATH: &str = "/v1/internal/peer";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Ask {
     Standing,
@@ -130,7 +133,7 @@ impl Context {
             return self.reply(ask.clone(), partitions).await;
         }
         let patience = Duration::from_secs(if matches!(ask, Ask::Counts(_)) { 10 } else { 2 });
-        let request = self.peers.client.post(format!("http://{address}/v1/internal/peer")).timeout(patience);
+        let request = self.peers.client.post(format!("http://{address}{PEER_PATH}")).timeout(patience);
         let response = request.bearer_auth(self.store.peer_secret()).json(&(ask, partitions)).send().await?;
         if !response.status().is_success() {
             bail!("{}: {}", response.status(), response.text().await?);

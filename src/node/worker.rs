@@ -15,7 +15,7 @@ use super::intake::{Intake, Tools, settle};
 use super::metrics;
 use super::task::{State, Task};
 use crate::decode::Decoder;
-use crate::live::Batch;
+use crate::live::Arrivals;
 use crate::model::Millis;
 
 /// How often a worker looks for new definitions, erasures and passed windows, and retries paused partitions.
@@ -71,7 +71,7 @@ impl<'a> Worker<'a> {
         let tools = Tools {
             decoder: Decoder::new(&context.events, &compiled.plan.fields)?,
             observer: context.seen.observer(),
-            batch: Batch::default(),
+            arrivals: Arrivals::default(),
             erasures: context.batch.erasures().borrow().clone(),
         };
         Ok(Self { context, feed, compiled, tools, tasks: HashMap::new(), paused: HashMap::new() })
@@ -167,7 +167,7 @@ impl<'a> Worker<'a> {
             let last_read = partition.progress.next_offset - 1;
             let is_ahead = !erasure.reaches(Some(task.partition), last_read, Millis::MIN);
             let until = if is_ahead { erasure.requested_at } else { Millis::MAX };
-            erasure.users.iter().try_for_each(|&user| partition.erase(&mut self.tools.batch, user, until))?;
+            erasure.users.iter().try_for_each(|&user| partition.erase(&mut self.tools.arrivals, user, until))?;
             partition.progress.erasures = erasure.number;
         }
         Ok(())

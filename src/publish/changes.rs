@@ -1,9 +1,7 @@
 //! Turns partitions' updates into one change for each funnel. Pure.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -60,7 +58,7 @@ pub struct Changes<'a> {
     watermark: Option<Millis>,
     changes: Vec<Change>,
     /// Where each funnel's change is, by revision too: partitions need not have the same.
-    places: foldhash::HashMap<(&'a FunnelKey, u64), usize>,
+    places: HashMap<(&'a FunnelKey, u64), usize, hashbrown::DefaultHashBuilder>,
 }
 
 impl<'a> Changes<'a> {

@@ -42,6 +42,14 @@ pub struct EventChanges {
     pub relabelled: Vec<(String, serde_json::Value)>,
 }
 
+impl EventChanges {
+    pub fn extend(&mut self, later: Self) {
+        self.added.extend(later.added);
+        self.removed.extend(later.removed);
+        self.relabelled.extend(later.relabelled);
+    }
+}
+
 /// A closed Parquet file. The lease removes it from the disk once it is committed.
 #[derive(Debug, Clone)]
 pub struct NewEventFile {

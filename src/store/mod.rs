@@ -15,11 +15,12 @@ mod retention;
 mod sealed;
 mod settings;
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use documents::Documents;
 pub(crate) use failpoint::failpoint;
+pub(crate) use files::digest;
 use identity::Identity;
 pub use identity::{Generation, Stream};
 use layout::Layout;
@@ -149,11 +150,6 @@ impl Store {
     /// Every object, by its name in the store. Clean-up touches only what is under `generations/`.
     pub fn objects(&self) -> Arc<dyn ObjectStore> {
         self.objects.raw()
-    }
-
-    /// Where an object is on this machine, if the store is a folder.
-    pub fn local_path(&self, name: &str) -> Option<PathBuf> {
-        self.objects.local_path(name)
     }
 
     fn layout(&self, partition: u32) -> Layout {

@@ -74,7 +74,8 @@ impl Objects {
     fn at(name: &str, options: &BTreeMap<String, String>) -> Result<Self> {
         let url = Url::parse(name)?;
         // Callers try again in their own time, with newer data; the client's three minutes would only hide an outage.
-        let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
+        // This outlasts the 30 s that one request may take, so that one which stalls is sent once more.
+        let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(45), ..RetryConfig::default() };
         let raw: Box<dyn ObjectStore> = match url.scheme() {
             "file" => {
                 let folder = url.to_file_path().map_err(|()| anyhow!("a file URL has three slashes: file:///path"))?;

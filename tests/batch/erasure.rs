@@ -45,7 +45,7 @@ async fn it_finds_links_that_no_checkpoint_held_yet_and_purges_the_files() {
     let kept = rig.store.checkpoints(0).await.unwrap();
     let old = kept.iter().map(|manifest| manifest.number).take(kept.len() - 1);
     for name in old.map(|number| format!("generations/{}/manifests/p0/{number:012}.json", rig.store.generation())) {
-        std::fs::remove_file(rig.store.local_path(&name).unwrap()).unwrap();
+        std::fs::remove_file(rig.store.base().local_path(&name).unwrap()).unwrap();
     }
     until(async || rig.service.erasure(id).await.unwrap().filter(|status| status.complete)).await;
 }

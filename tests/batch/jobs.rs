@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use funneld::batch::{Error, Job, JobStatus, Reply, Request, Scan, Service, Settings, Setup, Source};
-use funneld::model::{Query, Vocabulary};
+use funneld::batch::{Error, Job, JobStatus, Known, Reply, Request, Scan, Service, Settings, Setup, Source};
+use funneld::model::Query;
 use serde_json::json;
 
 use crate::events::*;
@@ -35,8 +35,11 @@ async fn process(rig: &Rig, source: &Arc<Gated>) -> Service {
 }
 
 async fn submit(service: &Service, steps: &str) -> Result<Job, Error> {
-    let reply =
-        service.ask(funnel(steps, json!({})).into(), Request::Funnel(Query::default()), Vocabulary::default()).await?;
+    submit_knowing(service, steps, Known::default()).await
+}
+
+async fn submit_knowing(service: &Service, steps: &str, known: Known) -> Result<Job, Error> {
+    let reply = service.ask(funnel(steps, json!({})).into(), Request::Funnel(Query::default()), known).await?;
     let Reply::Pending(job) = reply else { panic!("answered at once: {reply:?}") };
     Ok(job)
 }
@@ -122,7 +125,16 @@ async fn one_process_warms_the_saved_funnels_at_night() {
     source.open.store(false, SeqCst);
     let (asker, week) =
         (process(&rig, &source).await, json!({"funnel_id": "f", "time_range": "7d", "complete_only": true}));
-    let reply = asker.ask(funnel("a", json!({})).into(), Request::Funnel(query(week)), Vocabulary::default()).await;
+    let reply = asker.ask(funnel("a", json!({})).into(), Request::Funnel(query(week)), Known::default()).await;
     source.open.store(true, SeqCst);
     assert!(matches!(reply, Ok(Reply::Done(_))), "{reply:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_polled_result_warns_of_what_was_never_stored() {
+    let (rig, source) = (Rig::new(false, json!({})).await, Arc::default());
+    let (service, warnings) = (process(&rig, &source).await, vec!["Monday is missing.".to_owned()]);
+    let job = submit_knowing(&service, "a b", Known { warnings: warnings.clone(), ..Known::default() }).await.unwrap();
+    source.open.store(true, SeqCst);
+    assert_eq!(response(ended(&service, &job.job_id).await.result.unwrap()).warnings, warnings);
 }

@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use funneld::batch::{self, Answer, JobStatus, Reply, Request, Service, Setup};
+use funneld::batch::{self, Answer, JobStatus, Known, Reply, Request, Service, Setup};
 use funneld::decode;
 use funneld::history::{self, Import, Imported, StoredFile, Writer};
-use funneld::model::{Funnel, Query, Vocabulary};
+use funneld::model::{Funnel, Query};
 use funneld::rollup::Response;
 use funneld::store::{Commit, Lease, Objects, Progress, Store, Stream};
 use serde_json::{Value, json};
@@ -110,7 +110,7 @@ fn setup(store: &Store, history: &history::Settings, dir: &TempDir) -> Setup {
 
 /// The answer, by way of the job if there is one.
 pub async fn answer(service: &Service, funnel: &Funnel, request: &Request) -> Answer {
-    match service.ask(Arc::new(funnel.clone()), request.clone(), Vocabulary::default()).await.unwrap() {
+    match service.ask(Arc::new(funnel.clone()), request.clone(), Known::default()).await.unwrap() {
         Reply::Done(answer) => answer,
         Reply::Pending(job) => ended(service, &job.job_id).await.result.unwrap(),
     }

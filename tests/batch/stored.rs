@@ -69,3 +69,28 @@ async fn an_import_joins_the_stream_and_counts_once_however_often_it_is_run() {
     assert!(rig.import(&script("bob:a@0 ~d:a@0")).await.repeated);
     assert_eq!(entries(&rig.count("a b", Query::default()).await), [2, 1]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn compaction_does_not_pass_a_damaged_file_off_as_whole() {
+    let mut rig = Rig::new(true, json!({"compact_after": "1ms"})).await;
+    rig.store(&script("ana:a@0 ana:b@1")).await;
+    let damaged = rig.files();
+    let path = rig.store.base().local_path(&damaged[0].name).unwrap();
+    let whole = std::fs::read(&path).unwrap();
+    let mut bytes = whole.clone();
+    bytes[memchr::memmem::find(&whole, b"ana").unwrap()] = b'i';
+    std::fs::write(&path, bytes).unwrap();
+
+    let failures = || {
+        let all = prometheus::gather();
+        all.iter().find(|it| it.name() == "funneld_history_compaction_failures_total").unwrap().get_metric()[0]
+            .get_counter()
+            .get_value()
+    };
+    let before = failures();
+    rig.checkpoint_until(|_| failures() > before).await;
+    assert_eq!(rig.files(), damaged);
+    std::fs::write(&path, whole).unwrap();
+    rig.checkpoint_until(|files| files != damaged).await;
+    assert_eq!(users(&rig.count("a b", Query::default()).await), [1, 1]);
+}

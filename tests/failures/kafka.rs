@@ -1,5 +1,7 @@
 //! What can happen to the log.
 
+use std::os::unix::fs::FileExt;
+
 use futures::executor::block_on;
 use rdkafka::{
     Offset, TopicPartitionList,
@@ -144,6 +146,51 @@ fn a_gap_in_the_log_can_be_left_behind_with_an_empty_store() {
     };
     let earlier = list(&["--generation", list(&[])["replaces"][0].as_str().unwrap()]);
     assert_eq!(earlier["checkpoints"].as_array().unwrap().last().unwrap()["manifest"]["progress"]["next_offset"], 100);
+}
+
+#[test]
+fn a_log_that_was_cut_back_is_a_named_error_also_once_it_has_grown_again() {
+    let mut kafka = Kafka::start();
+    let mut rig = Rig::on(kafka.topic(1));
+    let mut pod = rig.static_pod().start();
+    let log = kafka.scratch.path(&format!("data/{}-0/00000000000000000000.log", rig.topic.name));
+    rig.produce(100);
+    let kept = std::fs::metadata(&log).unwrap().len();
+    rig.produce(100);
+    pod.wait_until_stored(200);
+    assert!(pod.process.stop().success());
+
+    kafka.process.kill();
+    std::fs::File::options().write(true).open(&log).unwrap().set_len(kept).unwrap();
+    kafka.restart();
+    pod.process.start();
+    assert_refused(&mut pod, &["up to offset 200", "ends at 100", "cut back"]);
+
+    let producer: BaseProducer = kafka.client().create().unwrap();
+    (0..150).for_each(|_| producer.send(BaseRecord::<(), _>::to(&rig.topic.name).payload("{}")).unwrap());
+    producer.flush(PATIENCE).unwrap();
+    pod.process.start();
+    assert_refused(&mut pod, &["up to offset 200", "has other records there", "cut back"]);
+}
+
+#[test]
+fn a_damaged_record_holds_its_partition_up_and_is_never_skipped() {
+    let kafka = Kafka::shared();
+    let mut rig = Rig::new(1);
+    let log = kafka.scratch.path(&format!("data/{}-0/00000000000000000000.log", rig.topic.name));
+    rig.produce(100);
+    // The byte that says which format the next batch has. No checksum covers it.
+    let at = std::fs::metadata(&log).unwrap().len() + 16;
+    rig.produce(1);
+    rig.produce(100);
+    let log = std::fs::File::options().write(true).open(log).unwrap();
+    log.write_all_at(&[9], at).unwrap();
+
+    let pod = rig.pod().start();
+    pod.process.wait_for_log("paused: Kafka");
+    assert_eq!(pod.status()["records_read"], 100);
+    log.write_all_at(&[2], at).unwrap();
+    rig.assert_exact(&pod);
 }
 
 #[test]

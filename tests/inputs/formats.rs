@@ -119,3 +119,33 @@ fn objects_by_name_folder_or_glob() {
         assert_eq!(outcome.users(), [3, 2, 1], "{url}");
     }
 }
+
+#[test]
+fn parquet_as_spark_writes_it_with_instants_in_int96_and_with_uuids() {
+    use parquet::data_type::{ByteArrayType, FixedLenByteArrayType, Int96Type};
+    use parquet::file::{properties::WriterProperties, writer::SerializedFileWriter};
+
+    let schema = "message m { required binary event_type (STRING); required int96 timestamp;
+                              required fixed_len_byte_array(16) user_id (UUID); }";
+    let schema = parquet::schema::parser::parse_message_type(schema).unwrap();
+    let brotli = WriterProperties::builder().set_compression(parquet::basic::Compression::BROTLI(Default::default()));
+    let mut file = SerializedFileWriter::new(Vec::new(), schema.into(), brotli.build().into()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    macro_rules! column {
+        ($kind:ty, $value:expr) => {
+            let mut column = group.next_column().unwrap().unwrap();
+            column.typed::<$kind>().write_batch(&[$value.into()], None, None).unwrap();
+            column.close().unwrap();
+        };
+    }
+    column!(ByteArrayType, "view");
+    // The start of 2024-04-06, as a Julian day.
+    column!(Int96Type, vec![0, 0, 2_460_407]);
+    column!(FixedLenByteArrayType, vec![0; 16]);
+    group.close().unwrap();
+
+    let flags = "--steps view --timezone America/New_York --who view --format json";
+    let user = analyze(file.into_inner().unwrap(), flags).json()["users"][0].take();
+    assert_eq!(user["entered_at"], "2024-04-06T00:00:00Z");
+    assert_eq!(user["user_id"], "00000000-0000-0000-0000-000000000000");
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use funneld::batch::{self, Answer, Limits, Request, Scan};
 use funneld::decode::{Decoder, Record};
-use funneld::live::{Batch, Budget, Caveats, Partition, Question};
+use funneld::live::{Arrivals, Budget, Caveats, Partition, Question};
 use funneld::matching::Plan;
 use funneld::model::{DAY, Event, Funnel, Millis, Query};
 use funneld::rollup::{Freshness, Response, Selection};
@@ -27,7 +27,7 @@ pub fn query(request: &Value) -> Query {
 /// One partition on a real RocksDB.
 pub struct Live {
     pub partition: Partition,
-    pub batch: Batch,
+    pub arrivals: Arrivals,
     budget: Arc<Budget>,
     home: Arc<TempDir>,
     checkpoints: u32,
@@ -42,7 +42,7 @@ impl Live {
         let (home, budget) = (Arc::new(TempDir::new().unwrap()), Arc::new(Budget::new(memory)));
         let plan = Arc::new(Plan::new(funnels.iter().cloned()));
         let partition = Partition::open(&home.path().join("0"), budget.clone(), RETENTION, plan);
-        Self { partition: partition.unwrap(), batch: Batch::default(), budget, home, checkpoints: 0 }
+        Self { partition: partition.unwrap(), arrivals: Arrivals::default(), budget, home, checkpoints: 0 }
     }
 
     pub fn define(&mut self, funnels: &[Arc<Funnel>]) {
@@ -54,11 +54,11 @@ impl Live {
         let mut decoder = Decoder::new(&Default::default(), &self.partition.plan().fields).unwrap();
         for event in events {
             let line = event.to_string();
-            let push = |event: Result<&Event<'_>, _>| self.partition.push(&mut self.batch, event.unwrap());
+            let push = |event: Result<&Event<'_>, _>| self.partition.push(&mut self.arrivals, event.unwrap());
             decoder.decode(Record::new(line.as_bytes()), NOW, push).unwrap();
             self.partition.progress.next_offset += 1;
         }
-        self.partition.apply(&mut self.batch).unwrap();
+        self.partition.apply(&mut self.arrivals).unwrap();
     }
 
     pub fn land(&self) {

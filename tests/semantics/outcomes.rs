@@ -49,3 +49,14 @@ fn a_late_breaker_retracts_a_conversion_under_the_same_id() {
     assert_eq!((sent.outcome, correction.outcome, &sent.outcome_id), (Converted, Retracted, &correction.outcome_id));
     assert_eq!(then(live, "bob", "tick", 9000), [(Dropped, false)]);
 }
+
+#[test]
+fn one_who_converted_while_outcomes_were_off_is_not_dropped_once_they_are_back() {
+    let funnel = |outcomes| [steps(&["cart", "buy"], "1h", json!({"outcomes": outcomes}))];
+    let live = &mut Live::new(&funnel(true));
+    then(live, "ana", "cart", 0);
+    live.define(&funnel(false));
+    assert_eq!(then(live, "ana", "buy", 60), []);
+    live.define(&funnel(true));
+    assert_eq!(then(live, "bob", "tick", 9000), []);
+}

@@ -67,7 +67,7 @@ fn an_erased_user_leaves_the_counts_and_the_next_checkpoint() {
         |user: &str, second| ["a", "b"].map(|step| with(event(user, step, second), "x", format!("secret of {user}")));
     live.read(&[visit("ana", 0), visit("bob", 0)].concat());
     live.checkpoint();
-    live.partition.erase(&mut live.batch, UserKey::new("default", "ana"), i64::MAX).unwrap();
+    live.partition.erase(&mut live.arrivals, UserKey::new("default", "ana"), i64::MAX).unwrap();
     assert_eq!(live.entries(&funnel), [1, 1]);
 
     let files =

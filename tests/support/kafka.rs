@@ -16,7 +16,8 @@ pub struct Kafka {
     /// The librdkafka settings that a client needs besides the address.
     pub client_settings: Vec<(&'static str, String)>,
     pub process: Process,
-    _scratch: Scratch,
+    /// Its logs are in `data`.
+    pub scratch: Scratch,
 }
 
 impl Kafka {
@@ -85,7 +86,7 @@ impl Kafka {
 
         let mut broker = java(&jars);
         broker.args(["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "kafka.Kafka", &properties]);
-        let kafka = Self { address, client_settings, process: Process::spawn(broker), _scratch: scratch };
+        let kafka = Self { address, client_settings, process: Process::spawn(broker), scratch };
         kafka.wait_until_up();
         kafka
     }

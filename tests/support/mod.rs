@@ -4,6 +4,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses its own part")]
 
+mod browser;
 mod certificate;
 mod funneld;
 mod kafka;
@@ -14,6 +15,7 @@ mod s3;
 mod topic;
 mod wait;
 
+pub use self::browser::{Browser, END, ENTER};
 pub use self::certificate::Certificate;
 pub use self::funneld::{Funneld, Launch, Reply, binary};
 pub use self::kafka::Kafka;

@@ -23,7 +23,6 @@ spec:
       serviceAccountName: {{ $name }}
       # A Service's variables would look like funneld's own: FUNNELD_PORT and the like.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       imagePullSecrets: {{- toYaml .Values.image.pullSecrets | nindent 8 }}
       securityContext:
         runAsNonRoot: true

@@ -12,8 +12,6 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{Api, openapi::Document};
 
-pub const PEER_PATH: &str = "/v1/internal/peer";
-
 pub fn documented() -> OpenApiRouter<Api> {
     OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(queries::query))
@@ -33,5 +31,5 @@ pub fn documented() -> OpenApiRouter<Api> {
 }
 
 pub fn between_peers() -> Router<Api> {
-    Router::new().route(PEER_PATH, post(operations::peer))
+    Router::new().route(crate::node::PEER_PATH, post(operations::peer))
 }

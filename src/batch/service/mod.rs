@@ -61,6 +61,14 @@ pub struct Setup {
     pub funnels: Box<dyn Fn() -> Vec<Arc<Funnel>> + Send + Sync>,
 }
 
+/// What the one who asks knows of a tenant's events.
+#[derive(Debug, Default)]
+pub struct Known {
+    pub vocabulary: Vocabulary,
+    /// Of events that the question needs and that were never stored. They go into its answer, however that is fetched.
+    pub warnings: Vec<String>,
+}
+
 /// A cheap clone.
 #[derive(Clone)]
 pub struct Service(Arc<Shared>);
@@ -117,11 +125,11 @@ impl Service {
         history::Writer::open(&self.0.setup.history, self.0.shelf.clone(), self.erasures(), partition, dir)
     }
 
-    /// Answers from the cache, or within `patience`, or gives the job. `seen` has the names in the tenant's events.
-    pub async fn ask(&self, funnel: Arc<Funnel>, request: Request, seen: Vocabulary) -> Result<Reply, Error> {
+    /// Answers from the cache, or within `patience`, or gives the job.
+    pub async fn ask(&self, funnel: Arc<Funnel>, request: Request, known: Known) -> Result<Reply, Error> {
         let patience = self.0.setup.settings.patience.to_std();
         let deadline = Instant::now() + patience;
-        let task = self.task(funnel, request.clone(), seen).await?;
+        let task = self.task(funnel, request.clone(), known).await?;
         let slot = self.0.jobs.slot(&task);
         let done = |answer: &Answer| {
             Ok(Reply::Done(match (&request, answer) {
@@ -147,7 +155,7 @@ impl Service {
 
     /// Works a query out now, however long that takes, and leaves the result for every process.
     pub async fn compute(&self, funnel: Arc<Funnel>, query: Query) -> Result<Response, Error> {
-        let task = self.task(funnel, Request::Funnel(query), Vocabulary::default()).await?;
+        let task = self.task(funnel, Request::Funnel(query), Known::default()).await?;
         let slot = self.0.jobs.slot(&task);
         self.begin(&slot, task)?;
         let result = slot.outcome().await?;
@@ -182,9 +190,9 @@ impl Service {
         Ok(self.snapshot(tenant).await?.files.into_iter().map(|file| file.name).collect())
     }
 
-    async fn task(&self, funnel: Arc<Funnel>, request: Request, seen: Vocabulary) -> Result<Task, Error> {
+    async fn task(&self, funnel: Arc<Funnel>, request: Request, known: Known) -> Result<Task, Error> {
         let erasure = self.0.erasures.refresh().await?.newest_of(&funnel.key.tenant);
-        Ok(Task::new(funnel, request, seen, erasure, self.0.setup.store.peer_secret())?)
+        Ok(Task::new(funnel, request, known, erasure, self.0.setup.store.peer_secret())?)
     }
 
     /// Takes over the result of another process's identical job, waiting for it until `deadline`. Gives that job if it

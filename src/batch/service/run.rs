@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::board::HEARTBEAT;
 use super::job::{Failure, Finished, Run, Slot};
-use super::{Error, Service, metrics};
+use super::{Error, Known, Service, metrics};
 use crate::batch::sieve::Sieve;
 use crate::batch::{Answer, Limits, Request, Scan, Source, Who, answer, stored};
 use crate::history::Snapshot;
@@ -22,7 +22,7 @@ pub struct Task {
     /// The tenant's newest erasure.
     pub erasure: u64,
     request: Request,
-    seen: Vocabulary,
+    known: Known,
     now: Millis,
 }
 
@@ -38,7 +38,7 @@ impl Task {
     pub fn new(
         funnel: Arc<Funnel>,
         mut request: Request,
-        seen: Vocabulary,
+        known: Known,
         erasure: u64,
         salt: &str,
     ) -> Result<Self, Invalid> {
@@ -51,9 +51,9 @@ impl Task {
         (query.source, query.tenant_id) = (crate::model::Source::Batch, Some(funnel.key.tenant.clone()));
         // A shorthand range is another range as the hours pass.
         let Selection { start, end, .. } = Selection::new(&funnel, query, None, now)?;
-        let hash = hashed(&(salt, &funnel.key, funnel.version, &request, start, end, erasure));
+        let hash = hashed(&(salt, &funnel.key, funnel.version, &request, start, end, erasure, &known.warnings));
         let id = format!("{}{:024x}", tenant_prefix(&funnel.key.tenant), hash >> 32);
-        Ok(Self { id, funnel, erasure, request, seen, now })
+        Ok(Self { id, funnel, erasure, request, known, now })
     }
 
     /// A hash of all in the snapshot that the answer depends on. Once every window of the range has closed, that leaves
@@ -70,7 +70,10 @@ impl Task {
     }
 
     fn answer(&self, source: &dyn Source, limits: &Limits) -> Result<Answer> {
-        answer(&self.funnel, &self.request, &Known { source, seen: &self.seen }, limits, self.now)
+        let source = Named { source, seen: &self.known.vocabulary };
+        let mut answer = answer(&self.funnel, &self.request, &source, limits, self.now)?;
+        answer.warnings_mut().extend_from_slice(&self.known.warnings);
+        Ok(answer)
     }
 
     fn answer_from_stored(&self, snapshot: &Snapshot, limits: &Limits) -> Result<Answer> {
@@ -91,12 +94,12 @@ impl Task {
 }
 
 /// A source, and names that its tenant is known to use.
-struct Known<'a> {
+struct Named<'a> {
     source: &'a dyn Source,
     seen: &'a Vocabulary,
 }
 
-impl Source for Known<'_> {
+impl Source for Named<'_> {
     fn read(&self, scan: &Scan) -> Result<()> {
         scan.show_vocabulary(self.seen);
         self.source.read(scan)

@@ -2,26 +2,22 @@
 
 mod csv;
 mod listing;
-mod mapping;
-mod progress;
 mod question;
 mod source;
 mod table;
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use listing::Listing;
-pub use mapping::MappingArgs;
-pub use progress::with_bar;
 use question::QuestionArgs;
 use source::FileSource;
 
 use super::config::ConfigArgs;
+use super::mapping::MappingArgs;
+use super::output::{json, print};
+use super::progress::with_bar;
 use crate::batch::{self, Answer, Limits, Request, Source};
 use crate::clickhouse::Events;
 use crate::files::Files;
@@ -105,17 +101,4 @@ fn show(funnel: &Funnel, segment_by: &[String], mut answer: Answer, format: Form
         (Format::Csv, Answer::Who(people)) => people.write_csv(out),
         (Format::Csv, Answer::Journeys(paths)) => csv::paths(paths, out),
     })
-}
-
-pub(super) fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value)?;
-    writeln!(out)
-}
-
-/// Warnings come last, where they are still on the screen. A reader that has seen enough, like `head`, is no error.
-pub(super) fn print(warnings: &[String], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    let written = write(&mut out).and_then(|()| out.flush());
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    Ok(written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
 }

@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 
 use crate::batch::{Direction, Journeys, Outcome, Request, Who};
 use crate::catalog::read_funnels;
+use crate::cli::choice::choose;
 use crate::decode::Settings;
 use crate::files::{Files, read_text};
 use crate::model::{
@@ -133,7 +134,10 @@ impl QuestionArgs {
         }
         let saved = match &self.funnels {
             _ if query.funnel.is_some() => None,
-            Some(path) => Some(choose(path, &query)?),
+            Some(path) => {
+                let (tenant, id) = (query.tenant_id.as_deref(), query.funnel_id.as_deref());
+                Some(choose(&read_funnels(path)?, &path.display().to_string(), tenant, id)?)
+            }
             None if self.query.is_some() => bail!("the query holds no `funnel`, so give --funnels or --steps"),
             None if query != from_json(&json!({"count_by": "users"}))?
                 || self.who.is_some()
@@ -233,27 +237,6 @@ impl Question<'_> {
             range.bounds(&funnel.calendar, crate::now())?;
         }
         Ok((funnel, request))
-    }
-}
-
-/// The one definition that the query's ids leave.
-fn choose(path: &std::path::Path, query: &Query) -> Result<Funnel> {
-    let all = read_funnels(path)?;
-    let fits = |wanted: &Option<String>, id: &str| wanted.as_ref().is_none_or(|wanted| wanted == id);
-    let mut left: Vec<_> =
-        all.iter().filter(|f| fits(&query.tenant_id, &f.key.tenant) && fits(&query.funnel_id, &f.key.funnel)).collect();
-    if left.len() > 1 && query.funnel_id.is_some() && left.iter().any(|funnel| funnel.key.tenant == query.tenant()) {
-        left.retain(|funnel| funnel.key.tenant == query.tenant());
-    }
-    let names: Vec<_> = all.iter().take(20).map(|funnel| funnel.key.to_string()).collect();
-    let (path, names) = (path.display(), names.join(", "));
-    match left[..] {
-        [only] => Ok(Funnel::clone(only)),
-        [] if all.is_empty() => bail!("{path} defines no funnel"),
-        [] => bail!("{path} defines no such funnel. As tenant/funnel, it has {names}"),
-        _ => {
-            bail!("{path} defines several funnels: choose with --funnel and --tenant. As tenant/funnel, it has {names}")
-        }
     }
 }
 

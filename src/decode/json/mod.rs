@@ -4,7 +4,7 @@ mod lex;
 mod raw;
 mod scan;
 
-pub use lex::{is_number, number_text};
+pub use lex::is_number;
 pub use raw::{Object, find, items, members, quote, text_of};
 pub(super) use scan::Scanner;
 

@@ -10,7 +10,7 @@ pub type StepTotals = (i64, i64);
 /// hole in them are never revived.
 #[derive(Debug, Clone, Copy, Encode, Decode)]
 pub struct StoredActivation {
-    /// A hash of the tenant, the funnel's id and its version.
+    /// A hash of the tenant, the funnel's id, its version and whether it has outcomes.
     pub funnel: [u8; 16],
     pub id: u32,
     /// The partition's newest event time when the funnel went live. Only later entries count.

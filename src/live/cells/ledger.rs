@@ -305,5 +305,7 @@ impl Ledger {
 }
 
 fn hash_of(funnel: &Funnel) -> [u8; 16] {
-    xxh3_128(format!("{}/{}", funnel.key, funnel.version).as_bytes()).to_le_bytes()
+    // Timers are kept only while outcomes are on, so switching those makes a new activation.
+    let outcomes = if funnel.has_outcomes() { "/outcomes" } else { "" };
+    xxh3_128(format!("{}/{}{outcomes}", funnel.key, funnel.version).as_bytes()).to_le_bytes()
 }

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::{Mutex, MutexGuard};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
@@ -28,6 +28,9 @@ pub use self::key::Key;
 use self::writes::Op;
 pub use self::writes::Writes;
 use super::wire;
+
+/// More than the spills that can be waiting.
+const ROOM: u64 = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the state has format {0}, and this funneld reads format {ours}: run the release that wrote it", ours = wire::FORMAT)]
@@ -161,14 +164,13 @@ impl Storage {
             self.ingest(&spill).context("cannot write state to disk")?;
             *self.expiry.0.write() = spill.expiry.clone();
             self.landed.store(spill.number, Ordering::Release);
-            self.waiting.lock().pop_front();
             let storage = self.clone();
-            let sweep = move || storage.db.compact_range(None::<&[u8]>, None::<&[u8]>);
             match spill.sweep {
                 Sweep::No => {}
-                Sweep::InBackground => drop(std::thread::spawn(sweep)),
-                Sweep::BeforeCheckpoint => sweep(),
+                Sweep::InBackground => drop(std::thread::spawn(move || storage.sweep())),
+                Sweep::BeforeCheckpoint => self.sweep().context("cannot rid the state of erased users")?,
             }
+            self.waiting.lock().pop_front();
         }
         Ok(())
     }
@@ -180,7 +182,22 @@ impl Storage {
 
     /// Cuts compactions short, so that their threads let go of the storage.
     pub fn stop_compacting(&self) {
-        self.db.cancel_all_background_work(true);
+        self.db.cancel_all_background_work(false);
+    }
+
+    /// Whether the disk could take a second copy of the state.
+    pub fn has_room(&self) -> bool {
+        rustix::fs::statvfs(self.db.path())
+            .is_ok_and(|disk| disk.f_bavail * disk.f_frsize > self.bytes_on_disk() + ROOM)
+    }
+
+    fn sweep(&self) -> Result<()> {
+        // The binding drops a compaction's outcome.
+        let failures = || self.db.property_int_value("rocksdb.background-errors");
+        let before = failures()?;
+        self.db.compact_range(None::<&[u8]>, None::<&[u8]>);
+        ensure!(failures()? == before, "RocksDB could not rewrite its tables");
+        Ok(())
     }
 
     fn ingest(&self, spill: &Spill) -> Result<()> {

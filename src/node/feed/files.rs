@@ -40,7 +40,7 @@ impl Feed for Files {
             return std::thread::sleep(PATIENCE);
         };
         let read = follower.read(MAX_RUN as usize - 1, |record| {
-            intake.record(0, self.next_offset, record);
+            intake.record(0, self.next_offset, None, record);
             self.next_offset += 1;
         });
         match (read, intake.held_up()) {

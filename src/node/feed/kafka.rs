@@ -18,7 +18,8 @@ impl Topic {
 
 impl Feed for Topic {
     fn start(&mut self, partition: u32, progress: &Progress) -> Result<()> {
-        self.0.start(partition, progress.next_offset)
+        // The last record is fetched again, to see that the log still has it.
+        self.0.start(partition, progress.last_record.map_or(progress.next_offset, |(offset, _)| offset))
     }
 
     fn stop(&mut self, partition: u32) {
@@ -27,7 +28,8 @@ impl Feed for Topic {
 
     fn poll(&mut self, intake: &mut Intake<'_>) {
         self.0.poll(PATIENCE, |partition, delivery| match delivery {
-            Delivery::Record(offset, record) => intake.record(partition, offset, record),
+            Delivery::Record(place, record) => intake.record(partition, place.offset, Some(place.leader_epoch), record),
+            Delivery::Unreadable(reason) => intake.hold_up(partition, format!("Kafka: {reason}")),
             Delivery::End(offset) => intake.reached(partition, offset),
             // Taking the partition anew compares its checkpoint with the log, and says what is missing.
             Delivery::OutOfRange => {

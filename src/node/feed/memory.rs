@@ -36,7 +36,7 @@ impl Feed for Memory {
         }
         let Some(next_offset) = &mut self.next_offset else { return };
         for event in self.events.try_iter().take(MAX_RUN as usize) {
-            intake.record(0, *next_offset, Record::new(&event));
+            intake.record(0, *next_offset, None, Record::new(&event));
             *next_offset += 1;
         }
         if self.events.is_empty() {

@@ -8,6 +8,7 @@ use crate::live::{Partial, Question};
 use crate::model::{CohortBy, CountBy, Funnel, Query};
 use crate::node::context::Context;
 use crate::node::peers::{Ask, Said};
+use crate::node::status::Survey;
 use crate::node::{Error, status};
 use crate::rollup::{Freshness, Response, Selection};
 
@@ -27,9 +28,10 @@ impl Context {
         self: &Arc<Self>,
         funnel: &Funnel,
         query: &Query,
+        survey: &Survey,
         must_be_exact: bool,
     ) -> Result<Live, Error> {
-        let (survey, now) = (self.survey().await, crate::now());
+        let now = crate::now();
         let selection = Selection::new(funnel, query, survey.as_of(), now)?;
         let watermark = survey.standings().filter_map(|standing| standing.watermark).max();
         let question = match Question::new(funnel, query, selection, watermark) {

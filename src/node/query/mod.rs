@@ -8,25 +8,25 @@ use std::time::Instant;
 
 use self::live::Live;
 use super::{Error, Node, metrics};
-use crate::batch::{Answer, Reply, Request};
+use crate::batch::{Answer, Known, Reply, Request};
 use crate::model::{Funnel, FunnelKey, Invalid, Query, Source, check_id};
 use crate::rollup::Selection;
 
 impl Node {
     pub async fn ask(&self, request: Request) -> Result<Reply, Error> {
         let (began, query) = (Instant::now(), request.query());
-        query.check()?;
         let funnel = self.funnel(query).await?;
         request.check(&funnel)?;
         let vocabulary = self.0.seen.vocabulary(query.tenant());
         let has_batch = query.source != Source::Realtime && self.0.batch.has_events();
+        let survey = self.0.survey().await;
 
         let live = match (&request, query.needs_batch()) {
             (Request::Who(_) | Request::Journeys(_), _) => Live::Cannot("rollups do not keep users apart".to_owned()),
             _ if query.source == Source::Batch => Live::Cannot("it has `source: \"batch\"`".to_owned()),
             _ if query.funnel.is_some() => Live::Cannot("its funnel is not a saved one".to_owned()),
             (_, Some(why)) => Live::Cannot(why.to_owned()),
-            _ => self.0.answer_live(&funnel, query, has_batch).await?,
+            _ => self.0.answer_live(&funnel, query, &survey, has_batch).await?,
         };
         let (path, reply) = match live {
             Live::Answer(mut response) => {
@@ -34,14 +34,10 @@ impl Node {
                 ("realtime", Reply::Done(Answer::Funnel(response)))
             }
             _ if has_batch => {
-                let (survey, start) =
-                    (self.0.survey().await, Selection::new(&funnel, query, None, crate::now())?.start);
+                let start = Selection::new(&funnel, query, None, crate::now())?.start;
                 let unstored = survey.unstored(start).filter(|_| self.0.stores_events);
-                let mut reply = self.0.batch.ask(funnel, request, vocabulary).await?;
-                if let Reply::Done(answer) = &mut reply {
-                    answer.warnings_mut().extend(survey.gap(start).into_iter().chain(unstored));
-                }
-                ("batch", reply)
+                let known = Known { vocabulary, warnings: survey.gap(start).into_iter().chain(unstored).collect() };
+                ("batch", self.0.batch.ask(funnel, request, known).await?)
             }
             Live::Unavailable(why) => return Err(Error::Unavailable(why)),
             Live::Cannot(why) => {

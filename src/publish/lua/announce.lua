@@ -37,11 +37,12 @@ for i, claim in ipairs(announcement.claims) do
   else
     granted[i] = 1
     if epoch < claim.epoch or offset ~= claim.next_offset then
-      redis.call('HSET', marker, epoch_field, claim.epoch, offset_field, claim.next_offset)
+      redis.call('HSET', marker, epoch_field, claim.epoch, offset_field, string.format('%.0f', claim.next_offset))
     end
     if claim.watermark ~= cjson.null and (not watermark or claim.watermark > tonumber(watermark)) then
       watermark = claim.watermark
-      redis.call('HSET', marker, 'watermark', watermark)
+      -- Redis 7.2.0 to 7.2.4 would write a round number as 1.7e+12.
+      redis.call('HSET', marker, 'watermark', string.format('%.0f', watermark))
     end
   end
 end

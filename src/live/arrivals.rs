@@ -17,7 +17,7 @@ struct Pending {
 
 /// One serves all the partitions of a thread, one after the other.
 #[derive(Debug, Default)]
-pub struct Batch {
+pub struct Arrivals {
     events: Vec<Pending>,
     /// Each user, and how many events there were once their last had come.
     pub(super) users: Vec<(UserKey, u32)>,
@@ -31,7 +31,7 @@ pub struct Batch {
     ordered: Vec<Pending>,
 }
 
-impl Batch {
+impl Arrivals {
     /// Adds an event whose terms are all of `self.terms` from `terms_start` on.
     #[inline]
     pub(super) fn push(&mut self, user: UserKey, time: Millis, fingerprint: u64, terms_start: usize) {
@@ -47,7 +47,7 @@ impl Batch {
 
     /// The events from `horizon` on of the user at `place`, in time order, and the visitor to take them to.
     #[inline]
-    pub(super) fn arrivals(
+    pub(super) fn of_user(
         &mut self,
         place: usize,
         horizon: Millis,

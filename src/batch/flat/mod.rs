@@ -1,5 +1,7 @@
 //! Reads people's own Parquet files column by column, where each part of an event is one plain column.
 
+mod column;
+
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
@@ -8,8 +10,8 @@ use arrow_schema::{DataType, Schema};
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::metadata::PageIndexPolicy;
 
+use self::column::{Column, Moment, is_scalar, is_time};
 use super::Scan;
-use super::cells::{Cells, Moment, is_scalar, is_time};
 use super::collector::Collector;
 use super::engine::ROW_BITS;
 use super::timeline::Row;
@@ -141,8 +143,8 @@ impl FlatParquet {
         let (mapping, values, mut fingerprints) = (Mapping::new(&self.settings)?, Values::default(), Vec::new());
         self.file.read(&columns, vec![group], Some(selection), |batch| {
             let (ids, types, mut sent) =
-                (Cells::of(batch, id.as_ref()), Cells::of(batch, Some(event_type)), Vec::new());
-            Cells::of(batch, Some(timestamp)).times(&mapping.times, batch.num_rows(), &mut sent);
+                (Column::of(batch, id.as_ref()), Column::of(batch, Some(event_type)), Vec::new());
+            Column::of(batch, Some(timestamp)).times(&mapping.times, batch.num_rows(), &mut sent);
             for (row, sent) in sent.into_iter().enumerate() {
                 let (id, event_type) = (ids.text(row), types.text(row));
                 let (id, sent) = (Some(&*id).filter(|id| !id.is_empty()), sent.get().unwrap_or(None));
@@ -193,7 +195,7 @@ impl Reader<'_> {
         let coded = |name: &String| Coded::of(batch, name).context("a column is missing");
         let (types, tenants) = (coded(&self.parts.event_type)?, self.parts.tenant.as_ref().map(coded).transpose()?);
         let (users, devices) =
-            (Cells::of(batch, self.parts.user.as_ref()), Cells::of(batch, self.parts.anonymous.as_ref()));
+            (Column::of(batch, self.parts.user.as_ref()), Column::of(batch, self.parts.anonymous.as_ref()));
         self.admit(batch, &types, [&users, &devices], report);
 
         let Self { parts, mapping, scan, values, sent, times, id_reader, rows_read, .. } = self;
@@ -209,7 +211,7 @@ impl Reader<'_> {
             }
         }
 
-        let fields: Vec<_> = parts.fields.iter().map(|column| Cells::of(batch, column.as_ref())).collect();
+        let fields: Vec<_> = parts.fields.iter().map(|column| Column::of(batch, column.as_ref())).collect();
         let ((wanted, kinds), wanted_times) = (collector.sift(&types, &ours)?, scan.times());
         for row in wanted.into_iter().filter(|&row| wanted_times.contains(&times[row])) {
             values.clear();
@@ -231,13 +233,13 @@ impl Reader<'_> {
         &mut self,
         batch: &RecordBatch,
         types: &Coded<'_>,
-        [users, devices]: [&Cells<'_>; 2],
+        [users, devices]: [&Column<'_>; 2],
         report: &mut Report,
     ) {
         let Self { parts, mapping, sent, received, times, scan, .. } = self;
         let first_row = self.rows_before + self.rows_read + 1;
-        Cells::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
-        Cells::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
+        Column::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
+        Column::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
         let (has_type, has_user) = (types.test_rows(|name| !name.is_empty()), users.have_text(batch.num_rows()));
         let place = |row: usize| {
             (has_user[row] || !devices.text(row).is_empty()).then_some(()).ok_or(Rejection::NoUser)?;

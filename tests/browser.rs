@@ -1,14 +1,10 @@
 //! The dashboard, in Chromium.
 
-#[path = "../support/mod.rs"]
 mod support;
 
-mod driver;
-
-use driver::{Browser, END, ENTER};
 use reqwest::Method;
 use serde_json::{Value, json};
-use support::{Funneld, Launch, Reply, Scratch, eventually};
+use support::{Browser, END, ENTER, Funneld, Launch, Reply, Scratch, eventually};
 
 const NO_ERRORS: [Value; 0] = [];
 

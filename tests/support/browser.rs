@@ -5,7 +5,7 @@ use std::process::Command;
 use reqwest::{Method, blocking::Client};
 use serde_json::{Value, json};
 
-use crate::support::{Process, Reply, Scratch, eventually, free_port};
+use super::{Process, Reply, Scratch, eventually, free_port};
 
 pub const ENTER: &str = "\u{e007}";
 pub const END: &str = "\u{e010}";

@@ -44,7 +44,7 @@ impl Moment {
     }
 }
 
-pub enum Cells<'a> {
+pub enum Column<'a> {
     Absent,
     Texts(&'a StringViewArray),
     Coded(Coded<'a>),
@@ -55,7 +55,7 @@ pub enum Cells<'a> {
     Timestamps(&'a ArrayRef),
 }
 
-impl<'a> Cells<'a> {
+impl<'a> Column<'a> {
     pub fn of(batch: &'a RecordBatch, name: Option<&String>) -> Self {
         let Some((name, column)) = name.and_then(|name| Some((name, batch.column_by_name(name)?))) else {
             return Self::Absent;
