@@ -61,9 +61,10 @@ pub fn run(options: &Options, _: &mut Report) {
         }
         assert_eq!(ask(name, &other, &[], &funnel, &query), expected);
     }
+    let config = files[0].scratch.write("funneld.toml", "events.default_tenant = 't0'");
     for (name, dialect) in PRESETS {
         sizes.iter().zip(&other).for_each(|(traffic, path)| save_as(*traffic, dialect, path));
-        assert_eq!(ask(name, &other, &["--preset", name], &funnel, &query), expected);
+        assert_eq!(ask(name, &other, &["--preset", name, "--config", &config], &funnel, &query), expected);
     }
     for (name, changes) in kinds_of_funnel().into_iter().filter(|(_, changes)| changes.get("segments").is_none()) {
         ask(name, &plain, &[], &with(&funnel, &changes), &query);

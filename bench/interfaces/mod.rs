@@ -46,7 +46,7 @@ struct Table {
 impl Table {
     fn row(&mut self, name: &str, [small, large]: [f64; 2]) {
         if self.plain.is_none() {
-            println!("  {:<44}{:>12}{:>12}{:>12}", "", "small, ms", "large, ms", "of the first");
+            println!("  {:<44}{:>12}{:>12}{:>12}", "", "small, ms", "large, ms", "ratio");
         }
         let ratio = large / *self.plain.get_or_insert(large);
         println!("  {name:<44}{:>12.1}{:>12.1}{ratio:>12.1}", small * 1000.0, large * 1000.0);

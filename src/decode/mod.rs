@@ -104,9 +104,8 @@ impl Decoder {
                 self.registry.convert(value, record.schema_header, &mut self.converted)?
             }
             value @ [b'{', ..] => text(value),
-            value if reader.assembler.mapping.shape.enriched_tsv && is_enriched_tsv(value) => {
-                text(value).map(|line| snowplow::to_json(line, &mut self.converted))
-            }
+            value if reader.assembler.mapping.shape.enriched_tsv && is_enriched_tsv(value) => text(value)
+                .map(|line| snowplow::to_json(line, &reader.assembler.mapping.shape.json_fields, &mut self.converted)),
             value => text(value).map(|json| json.trim_start_matches('\u{feff}')),
         };
         let arrival = Arrival { record_time: record.time.and_then(Times::readable), now };

@@ -1,6 +1,9 @@
 //! Snowplow's enriched TSV, which has no header and no quoting.
 
-use super::json::Object;
+use std::sync::LazyLock;
+
+use super::json::{self, Object};
+use super::seek::{is, seek};
 
 const COLUMNS: &str = "app_id platform etl_tstamp collector_tstamp dvce_created_tstamp event event_id txn_id \
     name_tracker v_tracker v_collector v_etl user_id user_ipaddress user_fingerprint domain_userid domain_sessionidx \
@@ -24,11 +27,26 @@ pub fn is_enriched_tsv(line: &[u8]) -> bool {
     memchr::memchr_iter(b'\t', line).count() == 130
 }
 
-pub fn to_json<'a>(line: &str, out: &'a mut String) -> &'a str {
+/// The columns in `json_fields` hold JSON, which is written as it is.
+pub fn to_json<'a>(line: &str, json_fields: &[String], out: &'a mut String) -> &'a str {
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| COLUMNS.split(' ').collect());
     out.clear();
-    let mut object = Object::new(out);
-    let cells = line.trim_end_matches(['\r', '\n']).split('\t');
-    COLUMNS.split(' ').zip(cells).for_each(|(name, text)| object.text(name, text));
+    let (mut object, line, mut at) = (Object::new(out), line.trim_end_matches(['\r', '\n']), 0);
+    for name in &*NAMES {
+        // Most columns are empty.
+        if line.as_bytes().get(at).is_some_and(|&byte| byte != b'\t') {
+            let text = &line[at..seek(line.as_bytes(), at, |block| is(block, b'\t'))];
+            let is_json =
+                text.starts_with('{') && json_fields.iter().any(|it| it == name) && json::validate(text).is_ok();
+            if is_json {
+                object.json(name, text)
+            } else {
+                object.text(name, text)
+            }
+            at += text.len();
+        }
+        at += 1;
+    }
     drop(object);
     out
 }

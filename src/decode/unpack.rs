@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use hashbrown::HashSet;
+use smallvec::SmallVec;
 
 use super::Shape;
 use super::json::{self, Object};
@@ -13,22 +13,26 @@ use crate::model::Rejection;
 /// Bounds the work of copying a record's shared keys to each of its events.
 const MAX_SHARED_BYTES: usize = 256 << 20;
 
+/// The keys of an object that others are merged with, in order, each with its value's JSON.
+type Shared<'a> = SmallVec<[(Cow<'a, str>, &'a str); 8]>;
+
 /// Calls `each` with the events of a record, which is a checked JSON object.
 pub fn unpack(shape: &Shape, record: &str, mut each: impl FnMut(Result<&str, Rejection>)) {
-    let envelope = json::members(record).filter(|(key, _)| shape.events.iter().any(|name| name == key));
-    let Some((key, inner)) = envelope.filter_map(|(key, value)| Some((key, structure(value)?))).next() else {
+    let mut shared: Shared<'_> = if shape.events.is_empty() { Shared::new() } else { json::members(record).collect() };
+    let mut envelopes = shared.iter().filter(|(key, _)| is_among(key, &shape.events));
+    let Some((key, value, inner)) = envelopes.find_map(|(key, value)| Some((key.clone(), *value, structure(value)?)))
+    else {
         return each(Ok(&plain(shape, record)));
     };
-    let mut shared = String::new();
-    let mut object = Object::new(&mut shared);
-    json::members(record).filter(|(other, _)| *other != key).for_each(|(key, value)| object.json(&key, value));
-    drop(object);
+    shared.retain(|(other, _)| *other != key);
+    let shared = in_order(shared);
 
-    let events: Vec<_> = if inner.starts_with('[') { json::items(&inner).collect() } else { vec![&inner] };
-    if events.len() * shared.len() > MAX_SHARED_BYTES {
+    let events: SmallVec<[_; 1]> =
+        if inner.starts_with('[') { json::items(&inner).collect() } else { [&*inner].into() };
+    if events.len() * (record.len() - value.len()) > MAX_SHARED_BYTES {
         return each(Err(Rejection::TooLarge));
     }
-    let mut merged = String::new();
+    let mut merged = String::with_capacity(record.len());
     for event in events {
         if event.starts_with('{') {
             merged.clear();
@@ -40,41 +44,73 @@ pub fn unpack(shape: &Shape, record: &str, mut each: impl FnMut(Result<&str, Rej
     }
 }
 
-/// The object or list that `value` is, or holds as a string.
+/// The object or list that the checked JSON `value` is, or holds as a string.
 pub fn structure(value: &str) -> Option<Cow<'_, str>> {
-    let inside = if value.starts_with('"') { json::text_of(value)?.trim().to_owned().into() } else { Cow::from(value) };
+    if !value.starts_with('"') {
+        return value.starts_with(['{', '[']).then_some(value.into());
+    }
+    let mut inside = json::text_of(value)?;
+    if inside.trim().len() < inside.len() {
+        inside = inside.trim().to_owned().into();
+    }
     (inside.starts_with(['{', '[']) && json::validate(&inside).is_ok()).then_some(inside)
 }
 
-/// Writes `inner`, and what only `outer` has. Objects that both have are merged likewise.
-fn merge(outer: &str, inner: &str, out: &mut String) {
-    let outer_objects: hashbrown::HashMap<_, _> = json::members(outer).filter(|(_, v)| v.starts_with('{')).collect();
-    let (mut object, mut taken) = (Object::new(out), HashSet::new());
-    for (key, value) in json::members(inner).filter(|(_, value)| !matches!(*value, "null" | "\"\"")) {
-        match outer_objects.get(&key) {
-            Some(shared) if value.starts_with('{') && !taken.contains(&key) => merge(shared, value, object.key(&key)),
-            _ => object.json(&key, value),
-        }
-        taken.insert(key);
-    }
-    json::members(outer).filter(|(key, _)| !taken.contains(key)).for_each(|(key, value)| object.json(&key, value));
+fn is_among(key: &str, names: &[String]) -> bool {
+    names.iter().any(|name| name == key)
 }
 
-fn plain(shape: &Shape, event: &str) -> String {
-    let mut out = String::with_capacity(event.len() * 2);
-    let mut object = Object::new(&mut out);
-    for (key, value) in json::members(event) {
-        let among = |names: &[String]| names.iter().any(|name| *name == key);
-        let is_pairs = among(&shape.key_value_fields);
-        match (is_pairs || among(&shape.json_fields)).then(|| structure(value)).flatten() {
-            Some(list) if is_pairs && list.starts_with('[') => pairs(&list, object.key(&key)),
-            Some(inside) => object.json(&key, &inside),
-            None => object.json(&key, value),
+/// Of a key that is repeated, the last value stands.
+fn in_order(mut members: Shared<'_>) -> Shared<'_> {
+    members.reverse();
+    members.sort_by(|a, b| a.0.cmp(&b.0));
+    members.dedup_by(|a, b| a.0 == b.0);
+    members
+}
+
+/// Writes `inner`, and what only `outer` has. Objects that both have are merged likewise.
+fn merge(outer: &Shared<'_>, inner: &str, out: &mut String) {
+    let (mut object, mut taken) = (Object::new(out), SmallVec::<[_; 16]>::from_elem(false, outer.len()));
+    for (key, value) in json::members(inner).filter(|(_, value)| !matches!(*value, "null" | "\"\"")) {
+        let shared = outer.binary_search_by(|(other, _)| other.cmp(&key)).ok();
+        match shared.filter(|&at| !std::mem::replace(&mut taken[at], true)).map(|at| outer[at].1) {
+            Some(shared) if shared.starts_with('{') && value.starts_with('{') => {
+                merge(&in_order(json::members(shared).collect()), value, object.key(&key));
+            }
+            _ => object.json(&key, value),
         }
     }
-    drop(object);
-    let properties = shape.properties.iter().find_map(|path| json::find(&out, path)).map(str::to_owned);
-    if let Some(properties) = properties.filter(|_| json::find(&out, "properties").is_none()) {
+    outer.iter().zip(taken).filter(|(_, taken)| !taken).for_each(|((key, value), _)| object.json(key, value));
+}
+
+/// The event with its packed values written out, and with `properties` if it has them under another name.
+fn plain(shape: &Shape, event: &str) -> String {
+    let (mut out, mut copied) = (String::with_capacity(event.len() * 2), 0);
+    // The best name so far, by its place among the shape's, and the JSON under it.
+    let (mut properties, mut has_own) = (None::<(usize, String)>, false);
+    for (key, mut value) in json::members(event) {
+        let is_pairs = is_among(&key, &shape.key_value_fields);
+        if (is_pairs || is_among(&key, &shape.json_fields))
+            && let Some(inside) = structure(value)
+        {
+            let start = value.as_ptr().addr() - event.as_ptr().addr();
+            out.push_str(&event[std::mem::replace(&mut copied, start + value.len())..start]);
+            let written = out.len();
+            if is_pairs && inside.starts_with('[') {
+                pairs(&inside, &mut out)
+            } else {
+                out.push_str(&inside)
+            }
+            value = &out[written..];
+        }
+        has_own |= key == "properties" && value != "null";
+        let better = shape.properties.iter().enumerate().take(properties.as_ref().map_or(usize::MAX, |best| best.0));
+        let found =
+            better.filter_map(|(place, path)| Some((place, json::find_under(&key, value, path)?.to_owned()))).next();
+        properties = found.or(properties);
+    }
+    out.push_str(event[copied..].trim_end());
+    if let Some((_, properties)) = properties.filter(|_| !has_own) {
         out.pop();
         out.extend([",\"properties\":", &properties, "}"]);
     }
@@ -85,8 +121,15 @@ fn plain(shape: &Shape, event: &str) -> String {
 fn pairs(list: &str, out: &mut String) {
     let mut object = Object::new(out);
     for pair in json::items(list) {
-        let key = json::find(pair, "key").and_then(json::text_of);
-        let Some((key, value)) = key.zip(json::find(pair, "value")) else { continue };
+        let (mut key, mut value) = (None, None);
+        for (name, json) in json::members(pair).filter(|(_, json)| *json != "null") {
+            match &*name {
+                "key" => key = json::text_of(json),
+                "value" => value = Some(json),
+                _ => {}
+            }
+        }
+        let Some((key, value)) = key.zip(value) else { continue };
         let mut typed = json::members(value).filter(|(name, _)| name.ends_with("_value")).peekable();
         if typed.peek().is_none() {
             object.json(&key, value);

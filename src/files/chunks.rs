@@ -1,13 +1,13 @@
 //! Cuts a text into chunks of whole records, which threads can then read side by side.
 
-use std::{io::Read, ops::Range};
+use std::{io::Read, num::NonZero, ops::Range};
 
 use anyhow::{Result, bail};
 use arrow_array::RecordBatch;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
 use super::{csv, stream::Stream};
-use crate::decode::seek::{is, seek};
+use crate::decode::seek::{is, u8x16};
 use crate::decode::{MAX_RECORD_BYTES, json};
 
 /// Small enough to stay in a core's cache between being read and being decoded.
@@ -214,18 +214,51 @@ pub fn objects(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, bool)> {
     })
 }
 
-fn object_end(bytes: &[u8], mut at: usize) -> Option<usize> {
-    let (mut depth, mut in_string) = (0_usize, false);
-    loop {
-        at = seek(bytes, at, |block| is(block, b'"') | is(block, b'\\') | is(block, b'{') | is(block, b'}'));
-        match (bytes.get(at)?, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => at += 1,
-            (b'{', false) => depth += 1,
-            (b'}', false) if depth == 1 => return Some(at + 1),
-            (b'}', false) => depth -= 1,
-            _ => {}
+/// Sixteen bytes at a time, each a bit in a mask.
+fn object_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let (mut depth, mut in_string, mut is_escaped) = (0_usize, false, false);
+    for at in (start..bytes.len()).step_by(16) {
+        let block = u8x16::from_array(
+            bytes[at..]
+                .first_chunk()
+                .copied()
+                .unwrap_or_else(|| std::array::from_fn(|lane| bytes.get(at + lane).copied().unwrap_or(0))),
+        );
+        let mask = |byte| is(block, byte).to_bitmask();
+        let (mut escaped, mut backslashes) = (u32::from(is_escaped), mask(b'\\'));
+        while let Some(lane) = NonZero::new(backslashes & !escaped).map(|lanes| lanes.trailing_zeros()) {
+            (escaped, backslashes) = (escaped | 2 << lane, backslashes & u32::MAX << (lane + 1));
         }
-        at += 1;
+        // Each quote flips the lanes from its own on.
+        let quotes = (mask(b'"') & !escaped) ^ u32::from(in_string);
+        let strings = [1, 2, 4, 8].iter().fold(quotes, |strings, shift| strings ^ strings << shift);
+        (in_string, is_escaped) = (strings >> 15 & 1 != 0, escaped >> 16 != 0);
+
+        let mut braces = (mask(b'{') | mask(b'}')) & !strings;
+        while let Some(lane) = NonZero::new(braces).map(|braces| braces.trailing_zeros() as usize) {
+            depth = if bytes[at + lane] == b'{' { depth + 1 } else { depth - 1 };
+            if depth == 0 {
+                return Some(at + lane + 1);
+            }
+            braces &= braces - 1;
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_ends_where_json_says_wherever_its_escapes_fall() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut text =
+                || String::from_iter((0..rng.usize(..40)).map(|_| rng.choice(['"', '\\', '{', '}', 'a']).unwrap()));
+            let object = serde_json::json!({text(): {text(): text()}, "last": text()}).to_string();
+            assert_eq!(object_end(format!(" {object},{{}}").as_bytes(), 1), Some(1 + object.len()), "{object}");
+            assert_eq!(object_end(&object.as_bytes()[..object.len() - 1], 0), None, "{object}");
+        }
     }
 }

@@ -21,7 +21,7 @@ pub fn skip_space(bytes: &[u8], mut at: usize) -> usize {
 }
 
 /// The position after `mark` and the space around it.
-#[inline]
+#[inline(always)]
 pub fn after(mark: u8, bytes: &[u8], at: usize) -> Result<usize, Rejection> {
     let at = skip_space(bytes, at);
     if peek(bytes, at) == mark { Ok(skip_space(bytes, at + 1)) } else { Err(Malformed) }
@@ -79,21 +79,25 @@ pub fn is_number(text: &str) -> bool {
     number_end(text.as_bytes(), 0) == Ok(text.len())
 }
 
-/// The position of a member's value, and the end of its key.
-#[inline]
-pub fn key_end(bytes: &[u8], at: usize) -> Result<(usize, usize), Rejection> {
+/// The position of a member's value, the end of its key, and whether that holds escapes.
+#[inline(always)]
+pub fn key_end(bytes: &[u8], at: usize) -> Result<(usize, usize, bool), Rejection> {
     if peek(bytes, at) != b'"' {
         return Err(Malformed);
     }
-    let (end, _) = string_end(bytes, at)?;
-    Ok((after(b':', bytes, end)?, end))
+    let (end, escaped) = string_end(bytes, at)?;
+    Ok((after(b':', bytes, end)?, end, escaped))
 }
 
 /// The position after any value, which `depth` lists and objects enclose.
+#[inline(always)]
 pub fn value_end(bytes: &[u8], at: usize, depth: usize) -> Result<usize, Rejection> {
+    if peek(bytes, at) == b'"' { Ok(string_end(bytes, at)?.0) } else { other_value_end(bytes, at, depth) }
+}
+
+fn other_value_end(bytes: &[u8], at: usize, depth: usize) -> Result<usize, Rejection> {
     let word = |word: &[u8]| if bytes[at..].starts_with(word) { Ok(at + word.len()) } else { Err(Malformed) };
     let close = match peek(bytes, at) {
-        b'"' => return Ok(string_end(bytes, at)?.0),
         b't' => return word(b"true"),
         b'f' => return word(b"false"),
         b'n' => return word(b"null"),
@@ -120,30 +124,33 @@ pub fn value_end(bytes: &[u8], at: usize, depth: usize) -> Result<usize, Rejecti
 
 /// Appends what the checked inside of a string stands for. Half a surrogate pair, as left by JavaScript that cut a
 /// text short, becomes U+FFFD.
-pub fn unescape(mut inside: &str, out: &mut String) {
-    while let Some((plain, _)) = inside.split_once('\\') {
-        out.push_str(plain);
-        inside = &inside[plain.len()..];
-        if inside.starts_with("\\u") {
-            let units = std::iter::from_fn(|| {
-                let (digits, rest) = inside.strip_prefix("\\u")?.split_at(4);
-                inside = rest;
-                u16::from_str_radix(digits, 16).ok()
-            });
-            out.extend(char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)));
-        } else {
-            out.push(match inside.as_bytes()[1] {
-                b'b' => '\x08',
-                b'f' => '\x0c',
-                b'n' => '\n',
-                b'r' => '\r',
-                b't' => '\t',
-                itself => itself.into(),
-            });
-            inside = &inside[2..];
-        }
+pub fn unescape(inside: &str, out: &mut String) {
+    let (bytes, mut at) = (inside.as_bytes(), 0);
+    out.reserve(inside.len());
+    loop {
+        let escape = seek(bytes, at, |block| is(block, b'\\'));
+        out.push_str(&inside[at..escape]);
+        at = escape + 2;
+        out.push(match bytes.get(escape + 1) {
+            None => return,
+            Some(b'b') => '\x08',
+            Some(b'f') => '\x0c',
+            Some(b'n') => '\n',
+            Some(b'r') => '\r',
+            Some(b't') => '\t',
+            Some(b'u') => {
+                at = escape;
+                let units = std::iter::from_fn(|| {
+                    let digits = &inside[at..].strip_prefix("\\u")?[..4];
+                    at += 6;
+                    u16::from_str_radix(digits, 16).ok()
+                });
+                out.extend(char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)));
+                continue;
+            }
+            Some(&itself) => itself.into(),
+        });
     }
-    out.push_str(inside);
 }
 
 /// The shortest decimal form of a JSON number. Integers keep every digit; a borrowed result is a prefix of `number`.

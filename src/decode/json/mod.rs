@@ -5,7 +5,7 @@ mod raw;
 mod scan;
 
 pub use lex::is_number;
-pub use raw::{Object, find, items, members, quote, text_of};
+pub use raw::{Object, find, find_under, items, members, quote, text_of};
 pub(super) use scan::Scanner;
 
 pub const MAX_DEPTH: usize = 64;

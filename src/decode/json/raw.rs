@@ -1,19 +1,21 @@
 //! Takes checked JSON apart and puts it together again as text, so that no number is ever rounded.
 
-use std::{borrow::Cow, fmt::Write};
+use std::borrow::Cow;
 
 use super::lex;
 
 /// An object's keys, each with its value's JSON. Anything but an object has none.
+#[inline]
 pub fn members(json: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
     let bytes = json.as_bytes();
     let mut next = lex::after(b'{', bytes, 0).ok();
     std::iter::from_fn(move || {
         let key = next?;
-        let (start, key_end) = lex::key_end(bytes, key).ok()?;
+        let (start, key_end, escaped) = lex::key_end(bytes, key).ok()?;
         let end = lex::value_end(bytes, start, 0).ok()?;
         next = lex::after(b',', bytes, end).ok();
-        Some((text_of(&json[key..key_end])?, &json[start..end]))
+        let key = if escaped { text_of(&json[key..key_end])? } else { json[key + 1..key_end - 1].into() };
+        Some((key, &json[start..end]))
     })
 }
 
@@ -31,10 +33,15 @@ pub fn items(json: &str) -> impl Iterator<Item = &str> {
 
 /// The JSON at a dotted path, unless it is absent or null.
 pub fn find<'a>(json: &'a str, path: &str) -> Option<&'a str> {
-    members(json).find_map(|(key, value)| match path.strip_prefix(&*key)? {
+    members(json).find_map(|(key, value)| find_under(&key, value, path))
+}
+
+/// The same, in one member of an object.
+pub fn find_under<'a>(key: &str, value: &'a str, path: &str) -> Option<&'a str> {
+    match path.strip_prefix(key)? {
         "" => Some(value).filter(|value| *value != "null"),
         rest => find(value, rest.strip_prefix('.')?),
-    })
+    }
 }
 
 /// The text of a string, number or boolean.
@@ -53,11 +60,14 @@ pub fn text_of(json: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Appends `text` as a JSON string.
+#[inline]
 pub fn quote(text: &str, out: &mut String) {
     if text.bytes().fold(false, |special, byte| special | matches!(byte, b'"' | b'\\' | ..0x20)) {
-        _ = write!(out, "{}", serde_json::Value::from(text));
+        out.push_str(&serde_json::to_string(text).expect("a text serializes"));
     } else {
-        out.extend(["\"", text, "\""]);
+        out.push('"');
+        out.push_str(text);
+        out.push('"');
     }
 }
 

@@ -199,7 +199,7 @@ impl Scanner {
     ) -> Result<(usize, u32, Option<Target>), Rejection> {
         let bytes = json.as_bytes();
         let quote = if previous.is_some() { lex::after(b',', bytes, at)? } else { lex::skip_space(bytes, at) };
-        let (start, key_end) = lex::key_end(bytes, quote)?;
+        let (start, key_end, _) = lex::key_end(bytes, quote)?;
         let (length, mut lead) = (start - at, [0; LEAD_BYTES]);
         if length > LEAD_BYTES || parent == STRANGER || self.keys.len() >= MAX_KEYS {
             return Ok((start, STRANGER, self.target(&json[quote..key_end], within)));

@@ -7,6 +7,8 @@ use prost_reflect::{
 };
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
+use crate::decode::json::{Object, members};
+
 const ROOT: &str = "registered schema.proto";
 /// Registries leave this import out of a schema's references.
 const CONFLUENT_META: (&str, &str) = (
@@ -58,9 +60,16 @@ impl Protobuf {
 }
 
 pub fn write_json(kind: MessageDescriptor, bytes: &[u8], never_zero: &[String], out: &mut String) -> Option<()> {
-    let message = DynamicMessage::decode(kind, bytes).ok()?;
-    let mut json = message.serialize_with_options(serde_json::value::Serializer, &AS_JSON).ok()?;
-    json.as_object_mut()?.retain(|name, _| !never_zero.contains(name) || message.has_field_by_name(name));
-    out.push_str(&json.to_string());
+    let (message, mut json) = (DynamicMessage::decode(kind.clone(), bytes).ok()?, Vec::with_capacity(2 * bytes.len()));
+    message.serialize_with_options(&mut serde_json::Serializer::new(&mut json), &AS_JSON).ok()?;
+    let json = str::from_utf8(&json).ok()?;
+    let is_unset = |name: &str| kind.get_field_by_name(name).is_some_and(|field| !message.has_field(&field));
+    if never_zero.iter().any(|name| is_unset(name)) {
+        let mut object = Object::new(out);
+        let kept = members(json).filter(|(key, _)| !(never_zero.iter().any(|name| name == key) && is_unset(key)));
+        kept.for_each(|(key, value)| object.json(&key, value));
+    } else {
+        out.push_str(json);
+    }
     Some(())
 }

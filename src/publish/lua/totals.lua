@@ -23,7 +23,7 @@ local function put(funnel, key, value)
     local sets = funnel.sets
     sets[#sets + 1] = key
     -- Redis 7.2.0 to 7.2.4 would write 100000000 as 1e+8.
-    sets[#sets + 1] = value >= 1e8 and string.format('%.0f', value) or value
+    sets[#sets + 1] = type(value) == 'number' and value >= 1e8 and string.format('%.0f', value) or value
   else
     redis.call('DEL', key)
   end
