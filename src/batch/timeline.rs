@@ -1,9 +1,9 @@
 //! Rows, and how a slice of them becomes each user's timeline.
 
 use anyhow::Result;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::slices::{SliceWriter, Slices};
+use crate::history::user_order;
 use crate::model::Millis;
 
 /// A 96-bit hash of an id: enough to tell apart the users of one tenant, and it keeps a row at 32 bytes.
@@ -16,7 +16,7 @@ impl Key {
 
     #[inline]
     pub fn new(id: &str) -> Self {
-        let hash = xxh3_128(id.as_bytes());
+        let hash = user_order(id);
         Self((hash >> 64) as u64, hash as u32)
     }
 

@@ -10,7 +10,7 @@ use super::columns::{Columns, StoredEvent, name};
 use super::file_writer::FileWriter;
 use super::promotion::Promotion;
 use super::upkeep::Task;
-use super::{Erasures, Shelf, metrics};
+use super::{Erasures, Shelf, metrics, user_order};
 use crate::model::{DAY, Day, Millis, UserKey, check_id};
 use crate::store::{EventChanges, NewEventFile};
 
@@ -119,7 +119,7 @@ impl Compactor {
         let about = About::new(folder, self.erasures.settled());
         let mut file = FileWriter::create(&self.dir, about, Promotion::choose(sample))?;
         for mut events in kinds.into_values() {
-            events.sort_unstable_by_key(|event| (event.user, event.time));
+            events.sort_by_cached_key(|event| (user_order(event.user), event.time));
             events.into_iter().try_for_each(|event| file.append(event))?;
             file.end_row_group_of(ROW_GROUP_ROWS)?;
         }

@@ -21,8 +21,9 @@ use crate::store::NewEventFile;
 /// Few enough that a batch stays in the processor's cache until it is compressed.
 const BATCH_BYTES: usize = 128 << 10;
 const PAGE_BYTES: usize = 256 << 10;
-/// A row group is held in memory until it is whole, by every partition at once.
-const ROW_GROUP_BYTES: usize = 6 << 20;
+/// A row group is held in memory until it is whole, and every partition has a recent one under way.
+const RECENT_GROUP_BYTES: usize = 1 << 20;
+const SORTED_GROUP_BYTES: usize = 6 << 20;
 /// The stream's worker pays for a recent file, and it is soon rewritten.
 const RECENT_LEVEL: i32 = -3;
 const SORTED_LEVEL: i32 = 1;
@@ -86,7 +87,7 @@ fn properties(sorted: bool) -> Result<WriterProperties> {
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true)
         .set_data_page_size_limit(PAGE_BYTES)
-        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+        .set_max_row_group_bytes(Some(if sorted { SORTED_GROUP_BYTES } else { RECENT_GROUP_BYTES }))
         .set_column_compression(name::BODY.into(), zstd)
         .set_column_compression(name::LINKED_ID.into(), zstd);
     for column in [name::USER, name::LINKED_ID, name::FINGERPRINT, name::BODY] {

@@ -30,6 +30,12 @@ pub use writer::Writer;
 
 use crate::model::{DAY, Duration, Millis};
 
+/// Where a user stands in sorted files. The batch path slices users by the same hash, and so fills slices in turn.
+#[inline]
+pub fn user_order(id: &str) -> u128 {
+    xxhash_rust::xxh3::xxh3_128(id.as_bytes())
+}
+
 /// The events that are kept for the batch path.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
