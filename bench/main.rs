@@ -69,7 +69,7 @@ enum Benchmark {
     Endpoints,
     /// From produce to Redis and to the API, at 100,000 events/s
     Freshness,
-    /// What ten times as much of five awkward inputs costs
+    /// What ten times as much of several awkward inputs costs
     Scaling,
     /// 1,000 tenants on 64 partitions, busy and idle
     Tenants,

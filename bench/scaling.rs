@@ -9,14 +9,15 @@ use crate::report::Report;
 use crate::traffic::{DAY, Event, START, Traffic};
 use crate::{Options, usage};
 
-/// Makes an input of the given size, in parts. funneld is restarted between parts, so its caches are cold.
+/// Makes an input of the given size, in parts. funneld is restarted before the last, which alone is timed.
 type Input = fn(seed: u64, events: u64) -> Vec<Vec<Event>>;
 
-const INPUTS: [(&str, Input); 5] = [
+const INPUTS: [(&str, Input); 6] = [
     ("one bot", bot),
     ("ten users, each in one instant", instants),
     ("one user in reverse order", reversed),
-    ("users back after 35 days of history", returning),
+    ("users whose histories grow for 35 days", |seed, events| returning(seed, events)[..1].into()),
+    ("their next day, with cold caches", returning),
     ("a tenth of all events a day late", late),
 ];
 
@@ -27,7 +28,7 @@ pub fn run(options: &Options, report: &mut Report) {
     for (name, input) in INPUTS {
         let [small, large] = [events / 10, events].map(|events| {
             let parts = input(options.seed, events);
-            cost(&funnels, &parts) - start_up * parts.len() as f64
+            cost(&funnels, &parts) - start_up
         });
         report.figure(&format!("{name}: {events} events"), large, "CPU s");
         report.at_most("  over a tenth of them", large / small, "x", 12.0);
@@ -41,15 +42,13 @@ fn cost(funnels: &Value, parts: &[Vec<Event>]) -> f64 {
         file.append(parts[0].iter().copied());
         let mut funneld = launch.start();
         catch_up(&funneld, file.events);
-        let mut seconds = usage::running_threads_cpu_seconds(&funneld.process);
         for part in &parts[1..] {
             assert!(funneld.process.stop().success());
             file.append(part.iter().copied());
             funneld.restart();
             catch_up(&funneld, file.events);
-            seconds += usage::running_threads_cpu_seconds(&funneld.process);
         }
-        seconds
+        usage::running_threads_cpu_seconds(&funneld.process)
     };
     run().min(run()).min(run())
 }

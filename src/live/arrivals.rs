@@ -6,20 +6,20 @@ use super::user::{Arrival, Visitor};
 use crate::matching::Matched;
 use crate::model::{Millis, UserKey};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 struct Pending {
     time: Millis,
     fingerprint: u64,
     terms: (u32, u32),
-    /// The same user's event before this one.
-    previous: Option<std::num::NonZeroU32>,
+    /// Its user's place among the users.
+    place: u32,
 }
 
 /// One serves all the partitions of a thread, one after the other.
 #[derive(Debug, Default)]
 pub struct Arrivals {
     events: Vec<Pending>,
-    /// Each user, and how many events there were once their last had come.
+    /// Each user, with the number of their events or, once gathered, where those end.
     pub(super) users: Vec<(UserKey, u32)>,
     places: HashTable<u32>,
     pub(super) terms: Vec<u8>,
@@ -27,8 +27,8 @@ pub struct Arrivals {
     pub(super) names: HashMap<UserKey, String>,
     pub(super) matched: Matched,
     pub(super) visitor: Visitor,
-    /// One user's events, in time order.
-    ordered: Vec<Pending>,
+    /// The events, user by user.
+    gathered: Vec<Pending>,
 }
 
 impl Arrivals {
@@ -41,8 +41,23 @@ impl Arrivals {
         if place == users.len() {
             users.push((user, 0));
         }
-        let previous = std::mem::replace(&mut users[place].1, self.events.len() as u32 + 1).try_into().ok();
-        self.events.push(Pending { time, fingerprint, terms: (terms_start as u32, self.terms.len() as u32), previous });
+        users[place].1 += 1;
+        let (terms, place) = ((terms_start as u32, self.terms.len() as u32), place as u32);
+        self.events.push(Pending { time, fingerprint, terms, place });
+    }
+
+    /// A counting sort, after which no more may be pushed.
+    pub(super) fn gather(&mut self) {
+        let mut start = 0;
+        for (_, count) in &mut self.users {
+            start += std::mem::replace(count, start);
+        }
+        self.gathered.resize(self.gathered.len().max(self.events.len()), Pending::default());
+        for event in &self.events {
+            let next = &mut self.users[event.place as usize].1;
+            self.gathered[*next as usize] = *event;
+            *next += 1;
+        }
     }
 
     /// The events from `horizon` on of the user at `place`, in time order, and the visitor to take them to.
@@ -52,18 +67,14 @@ impl Arrivals {
         place: usize,
         horizon: Millis,
     ) -> (impl ExactSizeIterator<Item = Arrival<'_>>, &mut Visitor) {
-        let event = |count: u32| self.events[count as usize - 1];
-        let chain = std::iter::successors(Some(event(self.users[place].1)), |e| e.previous.map(|at| event(at.get())));
-        self.ordered.clear();
-        self.ordered.extend(chain.filter(|event| event.time >= horizon));
-        self.ordered.reverse();
-        if !self.ordered.is_sorted_by_key(|event| event.time) {
-            self.ordered.sort_by_key(|event| event.time);
+        let start = place.checked_sub(1).map_or(0, |before| self.users[before].1);
+        let events = &mut self.gathered[start as usize..self.users[place].1 as usize];
+        if !events.is_sorted_by_key(|event| event.time) {
+            events.sort_by_key(|event| event.time);
         }
-        let arrivals = self.ordered.iter().map(|&Pending { time, fingerprint, terms: (start, end), .. }| Arrival {
-            time,
-            fingerprint,
-            terms: &self.terms[start as usize..end as usize],
+        let expired = events.iter().take_while(|event| event.time < horizon).count();
+        let arrivals = events[expired..].iter().map(|&Pending { time, fingerprint, terms: (start, end), .. }| {
+            Arrival { time, fingerprint, terms: &self.terms[start as usize..end as usize] }
         });
         (arrivals, &mut self.visitor)
     }

@@ -297,6 +297,7 @@ impl Partition {
 
     fn visit_all(&mut self, arrivals: &mut Arrivals) -> Result<()> {
         self.advance();
+        arrivals.gather();
         let plan = self.plan().clone();
         let (horizon, stamp) = (self.ledger.horizon(), (self.spill, self.budget.cache_share() / 4));
         if self.cache.is_partial {

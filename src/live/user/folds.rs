@@ -28,12 +28,20 @@ struct Entry {
     reached: [u8; 2],
 }
 
+impl Entry {
+    #[inline(always)]
+    fn of(ledger: &Ledger, funnel: u32, old: Option<Attempt<'_>>, new: Option<Attempt<'_>>) -> Option<Self> {
+        let reached = [old, new].map(|attempt| attempt.map_or(0, |attempt| attempt.times.len() as u8));
+        new.or(old).map(|attempt| Self { event: attempt.entry, day: ledger.reach(funnel, &attempt).0, reached })
+    }
+}
+
 impl Folds {
-    /// Records the difference over a whole track.
+    /// Fills both folds from a track.
     #[inline]
-    pub fn refold(
+    pub fn follow(
         &mut self,
-        ledger: &mut Ledger,
+        ledger: &Ledger,
         funnel: u32,
         planned: &Planned,
         log: &UserFunnelState,
@@ -49,6 +57,34 @@ impl Folds {
                 follower.follow(&mut self.matcher, &ledger.dictionary, &mut self.view, attempts);
             }
         }
+    }
+
+    /// Whether refiling the user needs no entry older than those followed: each attempt that changed its reach has
+    /// one of its labels, on its day or before, that gets as far in both folds.
+    pub fn show_previous_days(
+        &mut self,
+        ledger: &Ledger,
+        funnel: u32,
+        planned: &Planned,
+        log: &UserFunnelState,
+    ) -> bool {
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.clear();
+        self.compare(log, |old, new| entries.extend(Entry::of(ledger, funnel, old, new)));
+        self.entries = entries;
+        let label = |entry: &Entry, segment| ledger.label(planned, segment, log.terms(entry.event));
+        let covers = |other: &Entry, entry: &Entry| {
+            other.reached[0].min(other.reached[1]) >= entry.reached[0].max(entry.reached[1])
+                && other.day <= entry.day
+                && (1..=planned.segments.len()).all(|segment| wire::same(label(other, segment), label(entry, segment)))
+        };
+        let mut changed = self.entries.iter().filter(|entry| entry.reached[0] != entry.reached[1]);
+        changed.all(|entry| self.entries.iter().any(|other| covers(other, entry)))
+    }
+
+    /// Records the difference between the folds.
+    #[inline]
+    pub fn record(&mut self, ledger: &mut Ledger, funnel: u32, planned: &Planned, log: &UserFunnelState) {
         // The commonest change by far.
         if self.new.len() == 1 && self.appended_at.is_some_and(|time| self.new.get(0).entered_at() >= time) {
             return ledger.record_first(funnel, log, self.new.get(0));
@@ -56,9 +92,8 @@ impl Folds {
         let mut entries = std::mem::take(&mut self.entries);
         entries.clear();
         self.compare(log, |old, new| {
-            let Some(attempt) = new.or(old) else { return };
-            let reached = [old, new].map(|attempt| attempt.map_or(0, |attempt| attempt.times.len() as u8));
-            entries.push(Entry { event: attempt.entry, day: ledger.reach(funnel, &attempt).0, reached });
+            let Some(entry) = Entry::of(ledger, funnel, old, new) else { return };
+            entries.push(entry);
             if differ(&old, &new) {
                 ledger.record(funnel, log, old, new);
             }

@@ -70,14 +70,15 @@ impl Places {
         words.iter().rposition(|&word| word != 0).map_or(0, |at| at * 64 + words[at].ilog2() as usize)
     }
 
+    /// A funnel's marks, but for those of the log's first events.
     #[inline]
-    pub fn track(&self, planned: &Planned, log: &UserFunnelState, track: &mut Vec<Mark>) {
+    pub fn track(&self, planned: &Planned, log: &UserFunnelState, skipped: usize, track: &mut Vec<Mark>) {
         track.clear();
-        for word in 0..self.words {
+        for word in skipped / 64..self.words {
             let bits = |predicate: u32| self.bits[self.starts[predicate as usize] as usize + word];
             let first = track.len();
             let any = planned.roles.iter().fold(0, |any, (predicate, _)| any | bits(*predicate));
-            let events = ones(any).map(|bit| word as u32 * 64 + bit);
+            let events = ones(any & u64::MAX << skipped.saturating_sub(word * 64)).map(|bit| word as u32 * 64 + bit);
             track.extend(events.map(|event| Mark { time: log.events[event as usize].time, event, ..Mark::default() }));
             for (predicate, role) in &planned.roles {
                 let bits = bits(*predicate);

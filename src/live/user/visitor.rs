@@ -2,13 +2,22 @@
 
 use super::folds::Folds;
 use super::places::{Places, ones};
+use super::state::Logged;
 use super::{Cached, Change, LongLog, UserFunnelState};
 use crate::live::cells::Ledger;
 use crate::matching::{Mark, Plan};
-use crate::model::Millis;
+use crate::model::{DAY, Millis};
 
-/// Up to here, folding a whole log costs less than keeping an index of it.
-const SHORT_LOG: usize = 512;
+/// How far before the attempts that can change to look for the user's previous days, before reading the whole log.
+/// It is over a day, so that the days of those attempts are seen whole.
+const LOOK_BACK: Millis = 4 * DAY;
+/// Fewer events are not worth leaving out, since they may have to be read after all.
+const WORTH_SKIPPING: usize = 32;
+
+/// Whether reading a log of `events` costs less than keeping an index of it, where a visit brings `arrivals`.
+fn is_short(events: usize, arrivals: usize) -> bool {
+    events + arrivals <= (512 + 32 * arrivals).min(2048)
+}
 
 /// A new event, as its user's log will hold it.
 #[derive(Debug, Clone, Copy)]
@@ -52,7 +61,7 @@ impl Visitor {
         self.written.clear();
         if let Cached::Short(stored) = cached {
             self.log.load(stored, ledger.horizon());
-            if self.log.events.len() + arrivals.len() <= SHORT_LOG {
+            if is_short(self.log.events.len(), arrivals.len()) {
                 return self.visit_short(ledger, plan, stored, arrivals);
             }
             *cached = Cached::Long(Box::new(LongLog::new(stored, ledger)));
@@ -129,10 +138,24 @@ impl Visitor {
         for funnel in words.flat_map(|(word, bits)| ones(bits).map(move |bit| word * 64 + bit)) {
             let planned = &plan.funnels[funnel as usize];
             let newest_entry = self.log.events[self.places.last(planned.entry())].time;
-            if newest_entry + planned.rules.window >= first_change {
-                self.places.track(planned, &self.log, &mut self.track);
-                self.folds.refold(ledger, funnel, planned, &self.log, &mut self.track);
+            let oldest_changing = first_change - planned.rules.window;
+            if newest_entry < oldest_changing {
+                continue;
             }
+            let is_old = |event: &Logged| event.time < oldest_changing - LOOK_BACK;
+            let events = &self.log.events;
+            let mut skipped =
+                if events.get(WORTH_SKIPPING).is_some_and(is_old) { events.partition_point(is_old) } else { 0 };
+            loop {
+                self.places.track(planned, &self.log, skipped, &mut self.track);
+                self.folds.follow(ledger, funnel, planned, &self.log, &mut self.track);
+                if std::mem::take(&mut skipped) == 0
+                    || self.folds.show_previous_days(ledger, funnel, planned, &self.log)
+                {
+                    break;
+                }
+            }
+            self.folds.record(ledger, funnel, planned, &self.log);
         }
     }
 }
