@@ -35,11 +35,13 @@ fn race(traffic: Traffic) -> (f64, f64, f64) {
     let funneld = launch.config("batch.patience = '20s'").start();
     funneld.wait_until_read(0);
 
-    let table = format!("file('{store}/imports/**/*.parquet', Parquet)");
     let (ours, theirs): (Vec<_>, Vec<_>) = (86_400..86_400 + ROUNDS)
         .map(|window| {
             let query = json!({"tenant_id": "t0", "funnel": funnel(window), "count_by": "users"});
             let (ours, answer) = timed(|| funneld.query(&query));
+            let files: Vec<String> =
+                serde_json::from_value(funneld.get("/v1/tenants/t0/files").json["files"].take()).unwrap();
+            let table = format!("file('{store}/{{{}}}', Parquet)", files.join(","));
             let (theirs, their_users) = window_funnel(&table, "time", window);
             // ClickHouse takes the events of one instant in an arbitrary order.
             let agree = users(&answer).iter().zip(&their_users).all(|(a, b)| a.abs_diff(*b) <= b / 10_000);

@@ -92,7 +92,7 @@ impl<'a> Collector<'a> {
         }
         let Some(class) = self.class(kind, event.event_type, event.values)? else { return Ok(()) };
         let flags = Row::flags(event.anonymous, event.sent != Some(event.time));
-        self.add(class, event.user, event.time, event.fingerprint(), flags)
+        self.add(class, (Key::new(event.user), event.user), event.time, event.fingerprint(), flags)
     }
 
     /// Hands over what was pushed. Without this, it is lost.
@@ -169,10 +169,17 @@ impl<'a> Collector<'a> {
         }))
     }
 
-    /// Adds an event of the scan's tenant and times. `flags` are those of [`Row`].
-    #[inline]
-    pub(super) fn add(&mut self, class: Class, user: &str, time: Millis, fingerprint: u64, flags: u32) -> Result<()> {
-        let key = Key::new(user);
+    /// Adds an event of the scan's tenant and times. The user's id matters only if the scan lists users.
+    /// `flags` are those of [`Row`].
+    #[inline(always)]
+    pub(super) fn add(
+        &mut self,
+        class: Class,
+        (key, user): (Key, &str),
+        time: Millis,
+        fingerprint: u64,
+        flags: u32,
+    ) -> Result<()> {
         if self.share.is_some_and(|share| key.rank() >= share) {
             return Ok(());
         }

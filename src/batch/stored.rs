@@ -9,7 +9,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
 
 use super::collector::{Collector, Kind};
-use super::timeline::Row;
+use super::timeline::{Key, Row};
 use super::{Scan, Source};
 use crate::decode::FieldReader;
 use crate::history::{Coded, Columns, Erasures, ParquetFile, Snapshot, StoredFile, column, promoted_columns};
@@ -84,7 +84,8 @@ impl<'a> Reader<'a> {
         });
 
         let erasable = self.snapshot.erasures.may_touch(file, u64::MAX).then_some(file);
-        let mut columns = vec![column::TENANT, column::USER, column::TIME];
+        let mut columns = vec![column::TENANT, column::TIME];
+        columns.extend((erasable.is_some() || file.about.has_links || scan.names.is_some()).then_some(column::USER));
         columns.extend(erasable.map(|_| column::OFFSET));
         if file.about.has_links {
             columns.extend(column::LINK);
@@ -92,6 +93,7 @@ impl<'a> Reader<'a> {
             opened.read(&columns, others, None, |batch| self.read_batch(batch, erasable, None))?;
         }
         columns.extend([column::EVENT_TYPE, column::ANONYMOUS, column::RESTAMPED, column::FINGERPRINT]);
+        columns.extend(column::USER_HASH);
         let promoted = promoted_columns(opened, scan.fields());
         match &promoted {
             Some(promoted) => columns.extend(promoted.iter().map(String::as_str)),
@@ -112,12 +114,12 @@ impl<'a> Reader<'a> {
         let mut ours = columns.tenant.test_rows(|tenant| tenant == scan.tenant());
         if let Some(file) = erasable {
             for (row, is_ours) in ours.iter_mut().enumerate().filter(|(_, is_ours)| **is_ours) {
-                let (user, time) = (UserKey::new(scan.tenant(), columns.user.value(row)), columns.time[row]);
+                let (user, time) = (UserKey::new(scan.tenant(), columns.user(row)), columns.time[row]);
                 *is_ours = !snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time);
             }
         }
         for (row, link) in columns.links().filter(|&(row, _)| ours[row] && columns.time[row] >= snapshot.horizon) {
-            collector.link(link, columns.user.value(row), columns.time[row])?;
+            collector.link(link, columns.user(row), columns.time[row])?;
         }
 
         let Some(types) = &columns.event_type else { return Ok(()) };
@@ -138,7 +140,8 @@ impl<'a> Reader<'a> {
             };
             if let Some(class) = class {
                 let flags = Row::flags(columns.is_anonymous(row), columns.is_restamped(row));
-                collector.add(class, columns.user.value(row), columns.time[row], columns.fingerprint[row], flags)?;
+                let user = (Key::hashed(columns.user_hash(row)), columns.user(row));
+                collector.add(class, user, columns.time[row], columns.fingerprint[row], flags)?;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::slices::{SliceWriter, Slices};
-use crate::history::user_order;
+use crate::history::user_hash;
 use crate::model::Millis;
 
 /// A 96-bit hash of an id: enough to tell apart the users of one tenant, and it keeps a row at 32 bytes.
@@ -16,8 +16,12 @@ impl Key {
 
     #[inline]
     pub fn new(id: &str) -> Self {
-        let hash = user_order(id);
-        Self((hash >> 64) as u64, hash as u32)
+        Self::hashed(user_hash(id))
+    }
+
+    #[inline]
+    pub fn hashed((high, low): (u64, u32)) -> Self {
+        Self(high, low)
     }
 
     #[inline]

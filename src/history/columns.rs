@@ -1,8 +1,9 @@
 //! The columns of stored events.
 
 use anyhow::{Context, Result};
-use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType, UInt64Type};
+use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType, UInt32Type, UInt64Type};
 use arrow_array::{Array, ArrowPrimitiveType, BooleanArray, RecordBatch, StringViewArray, cast::AsArray};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::Coded;
 use crate::model::{Event, Link, Millis};
@@ -10,6 +11,7 @@ use crate::model::{Event, Link, Millis};
 pub mod name {
     pub const TENANT: &str = "tenant_id";
     pub const USER: &str = "user_id";
+    pub const USER_HASH: [&str; 2] = ["user_hash_high", "user_hash_low"];
     pub const ANONYMOUS: &str = "anonymous";
     pub const LINKED_ID: &str = "linked_id";
     pub const ALIAS: &str = "alias";
@@ -27,6 +29,7 @@ pub mod name {
     /// Whose event it is, and what erasures go by.
     pub const WHOSE: [&str; 4] = [TENANT, USER, TIME, OFFSET];
     pub const LINK: [&str; 2] = [LINKED_ID, ALIAS];
+    /// All that an event is made of.
     pub const ALL: [&str; 13] = [
         TENANT,
         USER,
@@ -42,6 +45,14 @@ pub mod name {
         ORDINAL,
         BODY,
     ];
+}
+
+/// What the batch path knows a user by. Files have it beside the id, which most questions then need not read, and are
+/// sorted by it, so that a scan fills its slices in turn.
+#[inline]
+pub fn user_hash(id: &str) -> (u64, u32) {
+    let hash = xxh3_128(id.as_bytes());
+    ((hash >> 64) as u64, hash as u32)
 }
 
 /// One row.
@@ -90,11 +101,12 @@ impl<'a> StoredEvent<'a> {
 /// The columns of one batch. Those that were not read are `None`, or empty.
 pub struct Columns<'a> {
     pub tenant: Coded<'a>,
-    pub user: &'a StringViewArray,
     pub time: &'a [Millis],
     pub offset: &'a [i64],
     pub event_type: Option<Coded<'a>>,
     pub fingerprint: &'a [u64],
+    user: Option<&'a StringViewArray>,
+    user_hash: (&'a [u64], &'a [u32]),
     /// A column of flags that are all false is `None` too.
     anonymous: Option<&'a BooleanArray>,
     restamped: Option<&'a BooleanArray>,
@@ -115,7 +127,11 @@ impl<'a> Columns<'a> {
         let flags = |name| batch.column_by_name(name)?.as_boolean_opt().filter(|flags| flags.true_count() > 0);
         Ok(Self {
             tenant: coded(name::TENANT).context("the file has no tenants")?,
-            user: texts(name::USER).context("the file has no users")?,
+            user: texts(name::USER),
+            user_hash: (
+                numbers::<UInt64Type>(batch, name::USER_HASH[0]),
+                numbers::<UInt32Type>(batch, name::USER_HASH[1]),
+            ),
             time: numbers::<TimestampMillisecondType>(batch, name::TIME),
             offset: numbers::<Int64Type>(batch, name::OFFSET),
             event_type: coded(name::EVENT_TYPE),
@@ -132,6 +148,16 @@ impl<'a> Columns<'a> {
 
     pub fn rows(&self) -> std::ops::Range<usize> {
         0..self.time.len()
+    }
+
+    #[inline]
+    pub fn user(&self, row: usize) -> &'a str {
+        self.user.map_or("", |users| users.value(row))
+    }
+
+    #[inline]
+    pub fn user_hash(&self, row: usize) -> (u64, u32) {
+        (self.user_hash.0[row], self.user_hash.1[row])
     }
 
     #[inline]
@@ -164,7 +190,7 @@ impl<'a> Columns<'a> {
     pub(super) fn event(&self, row: usize) -> StoredEvent<'a> {
         StoredEvent {
             tenant: self.tenant.text(row),
-            user: self.user.value(row),
+            user: self.user(row),
             anonymous: self.is_anonymous(row),
             link: self.link(row),
             event_type: self.event_type.as_ref().map_or("", |types| types.text(row)),

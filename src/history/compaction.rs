@@ -6,11 +6,11 @@ use anyhow::Result;
 use hashbrown::HashSet;
 
 use super::about::{About, MIXED, StoredFile};
-use super::columns::{Columns, StoredEvent, name};
+use super::columns::{Columns, StoredEvent, name, user_hash};
 use super::file_writer::FileWriter;
 use super::promotion::Promotion;
 use super::upkeep::Task;
-use super::{Erasures, Shelf, metrics, user_order};
+use super::{Erasures, Shelf, metrics};
 use crate::model::{DAY, Day, Millis, UserKey, check_id};
 use crate::store::{EventChanges, NewEventFile};
 
@@ -44,7 +44,7 @@ impl Compactor {
 
     /// Events of an erasure that is not settled stay: it may yet find links in them.
     fn is_erased(&self, file: &StoredFile, columns: &Columns<'_>, row: usize) -> bool {
-        let user = UserKey::new(columns.tenant.text(row), columns.user.value(row));
+        let user = UserKey::new(columns.tenant.text(row), columns.user(row));
         let (offset, time) = (columns.offset[row], columns.time[row]);
         self.erasures.covers_through(self.erasures.settled(), user, file.partition, offset, time)
     }
@@ -119,7 +119,7 @@ impl Compactor {
         let about = About::new(folder, self.erasures.settled());
         let mut file = FileWriter::create(&self.dir, about, Promotion::choose(sample))?;
         for mut events in kinds.into_values() {
-            events.sort_by_cached_key(|event| (user_order(event.user), event.time));
+            events.sort_by_cached_key(|event| (user_hash(event.user), event.time));
             events.into_iter().try_for_each(|event| file.append(event))?;
             file.end_row_group_of(ROW_GROUP_ROWS)?;
         }

@@ -5,7 +5,8 @@ use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use arrow_array::builder::{
-    ArrayBuilder, BooleanBuilder, Int32Builder, Int64Builder, StringBuilder, TimestampMillisecondBuilder, UInt64Builder,
+    ArrayBuilder, BooleanBuilder, Int32Builder, Int64Builder, StringBuilder, TimestampMillisecondBuilder,
+    UInt32Builder, UInt64Builder,
 };
 use arrow_array::{ArrayRef, RecordBatch};
 use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
@@ -14,7 +15,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tempfile::TempPath;
 
 use super::about::{About, RECENT};
-use super::columns::{StoredEvent, name};
+use super::columns::{StoredEvent, name, user_hash};
 use super::promotion::Promotion;
 use crate::store::NewEventFile;
 
@@ -90,7 +91,7 @@ fn properties(sorted: bool) -> Result<WriterProperties> {
         .set_max_row_group_bytes(Some(if sorted { SORTED_GROUP_BYTES } else { RECENT_GROUP_BYTES }))
         .set_column_compression(name::BODY.into(), zstd)
         .set_column_compression(name::LINKED_ID.into(), zstd);
-    for column in [name::USER, name::LINKED_ID, name::FINGERPRINT, name::BODY] {
+    for column in [name::USER, name::LINKED_ID, name::FINGERPRINT, name::BODY].into_iter().chain(name::USER_HASH) {
         builder = builder.set_column_dictionary_enabled(column.into(), false);
     }
     for column in [name::TIME, name::PARTITION, name::OFFSET, name::ORDINAL] {
@@ -110,6 +111,7 @@ fn properties(sorted: bool) -> Result<WriterProperties> {
 struct Builders {
     tenant: StringBuilder,
     user: StringBuilder,
+    user_hash: (UInt64Builder, UInt32Builder),
     anonymous: BooleanBuilder,
     linked_id: StringBuilder,
     alias: BooleanBuilder,
@@ -129,6 +131,9 @@ impl Builders {
     fn append(&mut self, event: &StoredEvent<'_>) {
         self.tenant.append_value(event.tenant);
         self.user.append_value(event.user);
+        let (high, low) = user_hash(event.user);
+        self.user_hash.0.append_value(high);
+        self.user_hash.1.append_value(low);
         self.anonymous.append_value(event.anonymous);
         self.linked_id.append_option(event.link.map(|link| link.id));
         self.alias.append_value(event.link.is_some_and(|link| link.in_any_field));
@@ -160,8 +165,9 @@ impl Builders {
             Arc::new(self.body.finish()),
         ];
         self.body = StringBuilder::with_capacity(arrays[0].len(), BATCH_BYTES + BATCH_BYTES / 8);
-        let columns =
-            name::ALL.into_iter().zip(arrays).map(|(column, array)| (column, array, column == name::LINKED_ID));
+        let hashes: [ArrayRef; 2] = [Arc::new(self.user_hash.0.finish()), Arc::new(self.user_hash.1.finish())];
+        let columns = name::ALL.into_iter().zip(arrays).chain(name::USER_HASH.into_iter().zip(hashes));
+        let columns = columns.map(|(column, array)| (column, array, column == name::LINKED_ID));
         let promoted = self.promotion.finish().map(|(column, array)| (column, array, true));
         Ok(RecordBatch::try_from_iter_with_nullable(columns.chain(promoted))?)
     }

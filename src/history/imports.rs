@@ -156,7 +156,8 @@ impl Imports {
         let compactor =
             Arc::new(Compactor { shelf, erasures, horizon: settings.horizon(clock), dir: scratch.path().into() });
         for task in tasks {
-            let change = run(objects, &compactor, task).await?;
+            let compactor = Arc::clone(&compactor);
+            let change = run(objects, move || upkeep::run_gently(&compactor, &task)).await?;
             self.commit(objects, &change).await?;
         }
         self.sweep(objects).await
@@ -182,9 +183,8 @@ fn scratch_in(dir: &Path) -> Result<TempDir> {
 }
 
 /// Carries out a task, and uploads the files that it made.
-async fn run(objects: &Objects, compactor: &Arc<Compactor>, task: Task) -> Result<Change> {
-    let compactor = Arc::clone(compactor);
-    let EventChanges { added, removed, relabelled } = spawn_blocking(move || compactor.run(&task)).await??;
+async fn run(objects: &Objects, task: impl FnOnce() -> Result<EventChanges> + Send + 'static) -> Result<Change> {
+    let EventChanges { added, removed, relabelled } = spawn_blocking(task).await??;
     let mut change = Change { at: crate::now(), removed, relabelled, ..Change::default() };
     for file in added {
         let name = format!("{FOLDER}/{}/{:016x}.parquet", file.folder, fastrand::u64(..));
@@ -234,7 +234,10 @@ impl Import {
         let dir = self.scratch.path().to_owned();
         let shelf = Shelf::new(Objects::in_folder(&dir)?, Handle::current());
         let compactor = Arc::new(Compactor { shelf, erasures: Arc::default(), horizon: Millis::MIN, dir });
-        let sorts = upkeep::in_loads(files).into_iter().map(|load| run(&self.objects, &compactor, Task::Rewrite(load)));
+        let sorts = upkeep::in_loads(files).into_iter().map(|load| {
+            let compactor = Arc::clone(&compactor);
+            run(&self.objects, move || compactor.run(&Task::Rewrite(load)))
+        });
         let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(4);
         let sorted: Vec<Change> =
             stream::iter(sorts.collect::<Vec<_>>()).buffer_unordered(at_once).try_collect().await?;

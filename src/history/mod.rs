@@ -18,7 +18,7 @@ mod upkeep;
 mod writer;
 
 pub use about::{About, StoredFile};
-pub use columns::{Columns, StoredEvent, name as column};
+pub use columns::{Columns, StoredEvent, name as column, user_hash};
 pub use erasures::{Erasure, ErasureLog, Erasures};
 pub use imports::{Import, ImportWriter, Imported, ImportedTenant, Imports};
 pub use parquet_file::{Blob, Coded, ParquetFile};
@@ -29,12 +29,6 @@ pub use snapshot::Snapshot;
 pub use writer::Writer;
 
 use crate::model::{DAY, Duration, Millis};
-
-/// Where a user stands in sorted files. The batch path slices users by the same hash, and so fills slices in turn.
-#[inline]
-pub fn user_order(id: &str) -> u128 {
-    xxhash_rust::xxh3::xxh3_128(id.as_bytes())
-}
 
 /// The events that are kept for the batch path.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]

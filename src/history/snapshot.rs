@@ -61,7 +61,7 @@ impl Snapshot {
             self.shelf.read(file, &[&name::WHOSE[..], &name::LINK].concat(), |batch| {
                 let columns = Columns::of(batch)?;
                 let links = columns.links().filter(|&(row, _)| self.user_at(file, &columns, row, last).is_some());
-                links.for_each(|(row, link)| visit(link, columns.user.value(row), columns.time[row]));
+                links.for_each(|(row, link)| visit(link, columns.user(row), columns.time[row]));
                 Ok(())
             })?;
         }
@@ -97,7 +97,7 @@ impl Snapshot {
     fn user_at(&self, file: &StoredFile, columns: &Columns<'_>, row: usize, last: u64) -> Option<UserKey> {
         let (offset, time) = (columns.offset[row], columns.time[row]);
         (columns.tenant.text(row) == self.tenant && time >= self.horizon)
-            .then(|| UserKey::new(&self.tenant, columns.user.value(row)))
+            .then(|| UserKey::new(&self.tenant, columns.user(row)))
             .filter(|&user| !self.erasures.covers_through(last, user, file.partition, offset, time))
     }
 }

@@ -103,26 +103,35 @@ fn worth_merging(ascending: &[StoredFile], is_over: bool) -> usize {
     best
 }
 
+/// Carries out a task so that the stream and the queries come first.
+pub fn run_gently(compactor: &Compactor, task: &Task) -> Result<EventChanges> {
+    /// Bounds the memory of all of a process's compactions together.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let turn = ONE_AT_A_TIME.lock();
+    let run = || {
+        // Only Linux gives a thread a priority of its own, and none gives it back.
+        #[cfg(target_os = "linux")]
+        rustix::process::nice(19).ok();
+        compactor.run(task)
+    };
+    let changes = std::thread::scope(|scope| scope.spawn(run).join().expect("a compaction does not panic"));
+    parking_lot::MutexGuard::unlock_fair(turn);
+    changes
+}
+
 /// A thread that works through tasks until they are done, or this is dropped.
 pub struct Background(Receiver<EventChanges>);
 
 impl Background {
     pub fn start(compactor: Compactor, tasks: Vec<Task>) -> Result<Self> {
-        /// Bounds the memory of all partitions' compactions together.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let (sender, receiver) = crossbeam_channel::unbounded();
         std::thread::Builder::new().name("compaction".into()).spawn(move || {
-            // The stream and the queries come first. Only Linux gives a thread a priority of its own.
-            #[cfg(target_os = "linux")]
-            rustix::process::nice(19).ok();
             for task in tasks {
-                let turn = ONE_AT_A_TIME.lock();
-                let changes = compactor.run(&task).unwrap_or_else(|error| {
+                let changes = run_gently(&compactor, &task).unwrap_or_else(|error| {
                     metrics::FAILURES.inc();
                     tracing::warn!("stored events were not compacted, which will be tried again: {error:#}");
                     EventChanges::default()
                 });
-                parking_lot::MutexGuard::unlock_fair(turn);
                 if sender.send(changes).is_err() {
                     return;
                 }

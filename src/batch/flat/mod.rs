@@ -14,7 +14,7 @@ use self::column::{Column, Moment, is_scalar, is_time};
 use super::Scan;
 use super::collector::Collector;
 use super::engine::ROW_BITS;
-use super::timeline::Row;
+use super::timeline::{Key, Row};
 use crate::decode::{self, Mapping, lookup_paths};
 use crate::files::Report;
 use crate::history::{Blob, Coded, ParquetFile};
@@ -222,7 +222,7 @@ impl Reader<'_> {
             let flags = Row::flags(anonymous, sent[row].get() != Ok(Some(times[row])));
             let (fingerprint, flags) =
                 first_place.map_or((0, flags), |place| (place + row as u64, flags | Row::DEFERRED));
-            collector.add(class, &user, times[row], fingerprint, flags)?;
+            collector.add(class, (Key::new(&user), &user), times[row], fingerprint, flags)?;
         }
         *rows_read += times.len() as u64;
         Ok(())
