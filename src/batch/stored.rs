@@ -85,7 +85,9 @@ impl<'a> Reader<'a> {
 
         let erasable = self.snapshot.erasures.may_touch(file, u64::MAX).then_some(file);
         let mut columns = vec![column::TENANT, column::TIME];
-        columns.extend((erasable.is_some() || file.about.has_links || scan.names.is_some()).then_some(column::USER));
+        let has_hashes = opened.schema().index_of(column::USER_HASH[0]).is_ok();
+        let needs_ids = !has_hashes || erasable.is_some() || file.about.has_links || scan.names.is_some();
+        columns.extend(needs_ids.then_some(column::USER));
         columns.extend(erasable.map(|_| column::OFFSET));
         if file.about.has_links {
             columns.extend(column::LINK);
@@ -93,7 +95,7 @@ impl<'a> Reader<'a> {
             opened.read(&columns, others, None, |batch| self.read_batch(batch, erasable, None))?;
         }
         columns.extend([column::EVENT_TYPE, column::ANONYMOUS, column::RESTAMPED, column::FINGERPRINT]);
-        columns.extend(column::USER_HASH);
+        columns.extend(column::USER_HASH.into_iter().filter(|_| has_hashes));
         let promoted = promoted_columns(opened, scan.fields());
         match &promoted {
             Some(promoted) => columns.extend(promoted.iter().map(String::as_str)),

@@ -47,8 +47,8 @@ pub mod name {
     ];
 }
 
-/// What the batch path knows a user by. Files have it beside the id, which most questions then need not read, and are
-/// sorted by it, so that a scan fills its slices in turn.
+/// What the batch path knows a user by. Sorted files have it beside the id, which most questions then need not
+/// read, and are in its order, so that a scan fills its slices in turn.
 #[inline]
 pub fn user_hash(id: &str) -> (u64, u32) {
     let hash = xxh3_128(id.as_bytes());
@@ -157,7 +157,10 @@ impl<'a> Columns<'a> {
 
     #[inline]
     pub fn user_hash(&self, row: usize) -> (u64, u32) {
-        (self.user_hash.0[row], self.user_hash.1[row])
+        match self.user_hash {
+            ([], _) => user_hash(self.user(row)),
+            (highs, lows) => (highs[row], lows[row]),
+        }
     }
 
     #[inline]

@@ -117,7 +117,7 @@ impl Compactor {
         }
         let sample = events.iter().step_by(events.len().div_ceil(SAMPLED_BODIES)).map(|event| event.body);
         let about = About::new(folder, self.erasures.settled());
-        let mut file = FileWriter::create(&self.dir, about, Promotion::choose(sample))?;
+        let mut file = FileWriter::create(&self.dir, about, Promotion::choose(sample), 1)?;
         for mut events in kinds.into_values() {
             events.sort_by_cached_key(|event| (user_hash(event.user), event.time));
             events.into_iter().try_for_each(|event| file.append(event))?;

@@ -21,10 +21,9 @@ use crate::store::NewEventFile;
 
 /// Few enough that a batch stays in the processor's cache until it is compressed.
 const BATCH_BYTES: usize = 128 << 10;
-const PAGE_BYTES: usize = 256 << 10;
-/// A row group is held in memory until it is whole, and every partition has a recent one under way.
-const RECENT_GROUP_BYTES: usize = 1 << 20;
-const SORTED_GROUP_BYTES: usize = 6 << 20;
+/// A row group is held in memory until it is whole. This is for one, and for those of all partitions together.
+const GROUP_BYTES: usize = 6 << 20;
+const ALL_GROUPS_BYTES: usize = 48 << 20;
 /// The stream's worker pays for a recent file, and it is soon rewritten.
 const RECENT_LEVEL: i32 = -3;
 const SORTED_LEVEL: i32 = 1;
@@ -38,14 +37,17 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
-    pub fn create(dir: &Path, about: About, promotion: Promotion) -> Result<Self> {
+    /// Up to `writers` files are written at once.
+    pub fn create(dir: &Path, about: About, promotion: Promotion, writers: usize) -> Result<Self> {
         // A store in a folder keeps the file's mode, which the umask should decide as it does for the rest.
         let created =
             tempfile::Builder::new().suffix(".parquet").permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
         let (file, path) = created.with_context(|| format!("cannot write events to {}", dir.display()))?.into_parts();
-        let mut batch = Builders { promotion, ..Builders::default() };
+        let (is_sorted, group_bytes) =
+            (about.folder != RECENT, (ALL_GROUPS_BYTES / writers).clamp(BATCH_BYTES, GROUP_BYTES));
+        let mut batch = Builders { promotion, user_hash: is_sorted.then(Default::default), ..Builders::default() };
         let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
-        let options = options.with_properties(properties(about.folder != RECENT)?);
+        let options = options.with_properties(properties(is_sorted, group_bytes)?);
         Ok(Self {
             out: ArrowWriter::try_new_with_options(file, batch.finish()?.schema(), options)?,
             path,
@@ -82,13 +84,13 @@ impl FileWriter {
     }
 }
 
-fn properties(sorted: bool) -> Result<WriterProperties> {
+fn properties(sorted: bool, group_bytes: usize) -> Result<WriterProperties> {
     let zstd = Compression::ZSTD(ZstdLevel::try_new(if sorted { SORTED_LEVEL } else { RECENT_LEVEL })?);
     let mut builder = WriterProperties::builder()
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true)
-        .set_data_page_size_limit(PAGE_BYTES)
-        .set_max_row_group_bytes(Some(if sorted { SORTED_GROUP_BYTES } else { RECENT_GROUP_BYTES }))
+        .set_data_page_size_limit(BATCH_BYTES)
+        .set_max_row_group_bytes(Some(group_bytes))
         .set_column_compression(name::BODY.into(), zstd)
         .set_column_compression(name::LINKED_ID.into(), zstd);
     for column in [name::USER, name::LINKED_ID, name::FINGERPRINT, name::BODY].into_iter().chain(name::USER_HASH) {
@@ -111,7 +113,7 @@ fn properties(sorted: bool) -> Result<WriterProperties> {
 struct Builders {
     tenant: StringBuilder,
     user: StringBuilder,
-    user_hash: (UInt64Builder, UInt32Builder),
+    user_hash: Option<(UInt64Builder, UInt32Builder)>,
     anonymous: BooleanBuilder,
     linked_id: StringBuilder,
     alias: BooleanBuilder,
@@ -131,9 +133,11 @@ impl Builders {
     fn append(&mut self, event: &StoredEvent<'_>) {
         self.tenant.append_value(event.tenant);
         self.user.append_value(event.user);
-        let (high, low) = user_hash(event.user);
-        self.user_hash.0.append_value(high);
-        self.user_hash.1.append_value(low);
+        if let Some((highs, lows)) = &mut self.user_hash {
+            let (high, low) = user_hash(event.user);
+            highs.append_value(high);
+            lows.append_value(low);
+        }
         self.anonymous.append_value(event.anonymous);
         self.linked_id.append_option(event.link.map(|link| link.id));
         self.alias.append_value(event.link.is_some_and(|link| link.in_any_field));
@@ -149,6 +153,7 @@ impl Builders {
     }
 
     fn finish(&mut self) -> Result<RecordBatch> {
+        let rows = self.body.len();
         let arrays: [ArrayRef; name::ALL.len()] = [
             Arc::new(self.tenant.finish()),
             Arc::new(self.user.finish()),
@@ -164,8 +169,11 @@ impl Builders {
             Arc::new(self.ordinal.finish()),
             Arc::new(self.body.finish()),
         ];
-        self.body = StringBuilder::with_capacity(arrays[0].len(), BATCH_BYTES + BATCH_BYTES / 8);
-        let hashes: [ArrayRef; 2] = [Arc::new(self.user_hash.0.finish()), Arc::new(self.user_hash.1.finish())];
+        self.body = StringBuilder::with_capacity(rows, BATCH_BYTES + BATCH_BYTES / 8);
+        let hashes = self
+            .user_hash
+            .iter_mut()
+            .flat_map(|(highs, lows)| [Arc::new(highs.finish()) as ArrayRef, Arc::new(lows.finish())]);
         let columns = name::ALL.into_iter().zip(arrays).chain(name::USER_HASH.into_iter().zip(hashes));
         let columns = columns.map(|(column, array)| (column, array, column == name::LINKED_ID));
         let promoted = self.promotion.finish().map(|(column, array)| (column, array, true));

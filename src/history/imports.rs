@@ -213,7 +213,7 @@ impl Import {
 
     /// One for each thread.
     pub fn writer(&self) -> ImportWriter<'_> {
-        ImportWriter { import: self, recorder: Recorder::new(self.scratch.path()), imported: Imported::default() }
+        ImportWriter { import: self, recorder: Recorder::new(self.scratch.path(), 1), imported: Imported::default() }
     }
 
     /// Sorts and uploads the events.

@@ -19,20 +19,27 @@ use crate::store::{EventChanges, EventFile, NewEventFile};
 /// Fills recent files, each small enough to be sorted in memory.
 pub(super) struct Recorder {
     dir: PathBuf,
+    /// How many may be at work in this process.
+    recorders: usize,
     open: Option<FileWriter>,
     closed: Vec<NewEventFile>,
 }
 
 impl Recorder {
-    pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), open: None, closed: Vec::new() }
+    pub fn new(dir: &Path, recorders: usize) -> Self {
+        Self { dir: dir.to_owned(), recorders, open: None, closed: Vec::new() }
     }
 
     #[inline]
     pub fn append(&mut self, event: &StoredEvent<'_>) -> Result<()> {
         let file = match &mut self.open {
             Some(file) => file,
-            none => none.insert(FileWriter::create(&self.dir, About::new(RECENT.into(), 0), Promotion::default())?),
+            none => none.insert(FileWriter::create(
+                &self.dir,
+                About::new(RECENT.into(), 0),
+                Promotion::default(),
+                self.recorders,
+            )?),
         };
         file.append(event)?;
         if file.about.weight >= upkeep::MAX_WEIGHT / 2 - upkeep::SLACK { self.close_file() } else { Ok(()) }
@@ -74,7 +81,7 @@ impl Writer {
         settings: &Settings,
         shelf: Shelf,
         erasures: watch::Receiver<Arc<Erasures>>,
-        partition: u32,
+        (partition, partitions): (u32, u32),
         dir: &Path,
     ) -> Result<Self> {
         metrics::register();
@@ -83,7 +90,7 @@ impl Writer {
         Ok(Self {
             settings: settings.clone(),
             partition,
-            recorder: Recorder::new(dir),
+            recorder: Recorder::new(dir, partitions as usize),
             last: (-1, 0),
             failure: None,
             shelf,
@@ -104,10 +111,11 @@ impl Writer {
     }
 
     /// The changes for a checkpoint: the events since the last call, and the compactions that have finished.
-    /// `listed` are the files of the last committed checkpoint.
+    /// `listed` are the files of the last committed checkpoint. A partition that `is_behind` starts no compaction, which
+    /// would take memory and the disk from its catching up.
     ///
     /// After an error the partition must go back to that checkpoint.
-    pub fn close(&mut self, listed: &[EventFile], clock: Option<Millis>) -> Result<EventChanges> {
+    pub fn close(&mut self, listed: &[EventFile], clock: Option<Millis>, is_behind: bool) -> Result<EventChanges> {
         let mut changes = EventChanges::default();
         if self.failure.is_none() {
             self.failure = self.recorder.close().map(|files| changes.added = files).err();
@@ -119,7 +127,7 @@ impl Writer {
         self.replaced = files.iter().filter_map(|file| self.replaced.take(&file.name)).collect();
         self.background.take_if(|background| background.collect(&mut changes));
         self.replaced.extend(changes.removed.iter().cloned());
-        if self.background.is_none() && changes.relabelled.is_empty() {
+        if self.background.is_none() && changes.relabelled.is_empty() && !is_behind {
             files.retain(|file| !self.replaced.contains(&file.name));
             let compactor = Compactor {
                 shelf: self.shelf.clone(),

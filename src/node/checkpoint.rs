@@ -103,7 +103,10 @@ fn cut(task: &Task, listed: &[store::EventFile], directory: &Path) -> Result<Cut
         cursor: now.cursor.clone(),
         erasures_applied: now.erasures,
     };
-    let events = state.history.close(listed, progress.clock).inspect_err(|_| metrics::DISK_FAILURES.inc())?;
+    let events = state
+        .history
+        .close(listed, progress.clock, task.standing().is_behind)
+        .inspect_err(|_| metrics::DISK_FAILURES.inc())?;
     let receipts = std::mem::take(&mut state.receipts);
     drop(state);
     metrics::CHECKPOINT_STALL.observe(stalled_at.elapsed().as_secs_f64());

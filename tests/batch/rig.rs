@@ -56,7 +56,7 @@ impl Rig {
     }
 
     pub async fn checkpoint(&mut self) {
-        let events = self.writer.close(&self.lease.manifest().events, self.progress.clock).unwrap();
+        let events = self.writer.close(&self.lease.manifest().events, self.progress.clock, false).unwrap();
         self.progress.erasures_applied = self.service.erasures().borrow().number();
         let commit = Commit { dir: self.dir.path().join("state"), progress: self.progress.clone(), events };
         self.lease.commit(commit).await.unwrap();

@@ -122,7 +122,8 @@ impl Service {
 
     /// A partition's writer of stored events, for one ownership. `dir` is its own scratch space.
     pub fn history_writer(&self, partition: u32, dir: &std::path::Path) -> anyhow::Result<history::Writer> {
-        history::Writer::open(&self.0.setup.history, self.0.shelf.clone(), self.erasures(), partition, dir)
+        let Setup { history, store, .. } = &self.0.setup;
+        history::Writer::open(history, self.0.shelf.clone(), self.erasures(), (partition, store.partitions()), dir)
     }
 
     /// Answers from the cache, or within `patience`, or gives the job.
