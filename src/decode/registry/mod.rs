@@ -95,7 +95,8 @@ impl Registry {
         }
         if !self.known.contains_key(&id) {
             let Some(schema) = schemas::get(&self.settings, id)? else { return Ok(Err(Rejection::Malformed)) };
-            self.known.insert(id, schema);
+            let own = if let Schema::Protobuf(shared) = &*schema { shared.unshared() } else { None };
+            self.known.insert(id, own.map_or(schema, |own| Schema::Protobuf(own).into()));
         }
         out.clear();
         let written = match &*self.known[&id] {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
 use prost_reflect::{
-    DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions, prost::encoding::decode_varint,
+    DescriptorPool, DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions, prost::encoding::decode_varint,
 };
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
@@ -44,6 +44,12 @@ impl Protobuf {
         let mut compiler = protox::Compiler::with_file_resolver(Sources(own.into_iter().chain(references).collect()));
         compiler.open_file(ROOT)?;
         compiler.descriptor_pool().get_file_by_name(ROOT).map(Self).context("the schema is empty")
+    }
+
+    /// Each field that is read counts a reference to its schema, so threads that shared one would wait for each other.
+    pub fn unshared(&self) -> Option<Self> {
+        let pool = DescriptorPool::decode(self.0.parent_pool().encode_to_vec().as_slice()).ok()?;
+        pool.get_file_by_name(ROOT).map(Self)
     }
 
     /// The message that a list of indexes points to, and what follows the list. No indexes mean the first.
