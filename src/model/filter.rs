@@ -40,6 +40,7 @@ pub enum Op {
     StartsWith,
     EndsWith,
     Regex,
+    NotRegex,
     Exists,
     NotExists,
 }
@@ -76,14 +77,15 @@ impl Filter {
             Op::Contains | Op::NotContains => Check::Contains(self.text()?),
             Op::StartsWith => Check::StartsWith(self.text()?),
             Op::EndsWith => Check::EndsWith(self.text()?),
-            Op::Regex => {
+            Op::Regex | Op::NotRegex => {
                 let regex = RegexBuilder::new(&self.text()?).size_limit(MAX_REGEX_BYTES).build();
                 Check::Regex(regex.map_err(|error| Invalid::new("value", error))?)
             }
             Op::Exists | Op::NotExists if matches!(self.value, Json::Null | Json::Bool(true)) => Check::Exists,
             Op::Exists | Op::NotExists => return Err(Invalid::new("value", "this op takes none")),
         };
-        Ok(Test { check, negated: matches!(self.op, Op::Neq | Op::NotIn | Op::NotContains | Op::NotExists) })
+        let negated = matches!(self.op, Op::Neq | Op::NotIn | Op::NotContains | Op::NotRegex | Op::NotExists);
+        Ok(Test { check, negated })
     }
 
     /// Compiles the list under the key `filters`.

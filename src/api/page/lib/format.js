@@ -92,6 +92,7 @@ export const OPS = {
   starts_with: "starts with",
   ends_with: "ends with",
   regex: "matches",
+  not_regex: "does not match",
   exists: "is set",
   not_exists: "is not set",
 };
