@@ -59,6 +59,12 @@ impl Launch {
         self.args(["--config", &path])
     }
 
+    /// Moves a folder into the place of its state folder.
+    pub fn with_state(self, folder: &str) -> Self {
+        std::fs::rename(folder, self.scratch.path("state")).unwrap();
+        self
+    }
+
     /// Starts it, and waits until both its ports are open.
     #[track_caller]
     pub fn start(self) -> Funneld {

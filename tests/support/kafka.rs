@@ -3,9 +3,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{Certificate, PATIENCE, Process, Scratch, Topic, classpath, free_port, java, output};
 
@@ -126,9 +126,8 @@ impl Kafka {
 
     pub fn named_topic(&self, name: &str, partitions: i32) -> Topic {
         let admin = self.admin();
-        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         let new = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
-        block_on(admin.create_topics([&new], &options)).unwrap().remove(0).unwrap();
+        block_on(admin.create_topics([&new], &patient())).unwrap().remove(0).unwrap();
         // The controller answers before the broker leads the partitions.
         self.process.wait_for("the topic had its leader", || {
             (0..partitions)
@@ -136,4 +135,24 @@ impl Kafka {
         });
         Topic::new(self, name, partitions)
     }
+
+    /// The topic's id, as librdkafka spells it. The topic's first partition must have had a record.
+    pub fn topic_id(&self, topic: &Topic) -> String {
+        let file = self.scratch.path(&format!("data/{}-0/partition.metadata", topic.name));
+        let metadata = std::fs::read_to_string(file).unwrap();
+        metadata.split_once("topic_id: ").unwrap().1.trim().replace('-', "+").replace('_', "/")
+    }
+
+    /// Deletes all of a topic's records, as retention would.
+    pub fn delete_records(&self, topic: &Topic) {
+        let mut ends = TopicPartitionList::new();
+        for partition in 0..topic.partitions {
+            ends.add_partition_offset(&topic.name, partition, Offset::End).unwrap();
+        }
+        block_on(self.admin().delete_records(&ends, &patient())).unwrap();
+    }
+}
+
+fn patient() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
 }
