@@ -7,7 +7,8 @@ use hashbrown::HashSet;
 use super::sieve::{Conditions, Shape};
 use super::timeline::{Key, Row};
 use crate::matching::Plan;
-use crate::model::{Audience, Funnel, Invalid, Millis, Test, Value, Values};
+use crate::model::identity::Id;
+use crate::model::{Audience, Funnel, Invalid, Millis, Test, UserId, Value, Values};
 
 /// Where vendors put a user's traits, on an event of any type.
 const TRAIT_PREFIXES: [&str; 5] = ["traits.", "context.traits.", "$set.", "user_properties.", "person_properties."];
@@ -38,7 +39,9 @@ struct Trait {
 
 impl Gate {
     pub fn new(audience: &Audience, funnel: &Funnel, plan: &mut Plan, now: Millis) -> Result<Self, Invalid> {
-        let keys = |ids: &Vec<_>| ids.iter().map(|id| Key::new(&format!("{id}"))).collect();
+        // Lists of users hold anonymous ids too, for the visitors who never signed in.
+        let either_kind = |id: String| [Key::of(Id::user(&id)), Key::of(Id::visitor(&id))];
+        let keys = |ids: &Vec<UserId>| ids.iter().map(UserId::to_string).flat_map(either_kind).collect();
         let mut gate = Self { users: audience.users.as_ref().map(keys), ..Self::default() };
         for (at, behaviour) in audience.behaviours().enumerate() {
             let names = behaviour.event_type.names();

@@ -6,13 +6,14 @@ use anyhow::Result;
 use hashbrown::HashMap;
 
 use super::Scan;
-use super::identity::LinkWriter;
+use super::identity::ClaimWriter;
 use super::sieve::{Scratch, Shape};
 use super::slices::SliceWriter;
 use super::timeline::{Key, Layout, Row};
 use crate::decode::each_field;
 use crate::history::{Coded, Erasures};
-use crate::model::{Event, Invalid, Link, Millis, UserKey, Values, Vocabulary};
+use crate::model::identity::{Id, Links};
+use crate::model::{Event, Invalid, Millis, Values, Vocabulary};
 
 /// While a field of the question is yet to be seen, one event in this many is searched for names like it.
 const FIELD_SAMPLE: u32 = 1024;
@@ -41,7 +42,7 @@ pub struct Collector<'a> {
     /// The sample, if rows outside it cannot move into it.
     share: Option<f64>,
     rows: SliceWriter<'a>,
-    links: LinkWriter<'a>,
+    claims: ClaimWriter<'a>,
     names: Option<SliceWriter<'a>>,
     /// These three spare the lock on the scan's legend.
     kinds: HashMap<String, Kind>,
@@ -62,7 +63,7 @@ impl<'a> Collector<'a> {
             layout: scan.sieve.layout(),
             share: scan.sieve.sample.filter(|_| scan.is_unlinked.load(Relaxed)),
             rows: scan.rows.writer(),
-            links: LinkWriter::new(&scan.links),
+            claims: ClaimWriter::new(&scan.claims),
             names: scan.names.as_ref().map(|names| names.writer()),
             kinds: HashMap::new(),
             labels: HashMap::new(),
@@ -79,11 +80,11 @@ impl<'a> Collector<'a> {
     #[inline]
     pub fn push(&mut self, event: &Event<'_>) -> Result<()> {
         self.clock = self.clock.max(event.clock);
-        if event.tenant != self.scan.tenant() || self.is_erased(event.user, event.time) {
+        if event.tenant != self.scan.tenant() || self.is_erased(event.sender(), event.time) {
             return Ok(());
         }
-        if let Some(link) = event.link {
-            self.link(link, event.user, event.time)?;
+        if !event.links.is_empty() {
+            self.link(event.sender(), event.links, event.time)?;
         }
         let kind = self.kind(event.event_type)?;
         self.note_fields(event.values, event.body);
@@ -91,8 +92,8 @@ impl<'a> Collector<'a> {
             return Ok(());
         }
         let Some(class) = self.class(kind, event.event_type, event.values)? else { return Ok(()) };
-        let flags = Row::flags(event.anonymous, event.sent != Some(event.time));
-        self.add(class, (Key::new(event.user), event.user), event.time, event.fingerprint(), flags)
+        let flags = Row::flags(event.sent != Some(event.time));
+        self.add(class, (Key::of(event.sender()), event.user), event.time, event.fingerprint(), flags)
     }
 
     /// Hands over what was pushed. Without this, it is lost.
@@ -100,7 +101,7 @@ impl<'a> Collector<'a> {
         self.scan.show_clock(self.clock);
         self.scan.show_vocabulary(&self.vocabulary);
         self.names.map_or(Ok(()), SliceWriter::finish)?;
-        self.links.finish()?;
+        self.claims.finish()?;
         self.rows.finish()
     }
 
@@ -190,24 +191,28 @@ impl<'a> Collector<'a> {
             .write(&Row { user: key, tag: class.tag | flags, time, fingerprint, held: class.held }, &mut self.rows)
     }
 
-    /// Adds a link that an event of the scan's tenant shows.
-    pub fn link(&mut self, link: Link<'_>, user: &str, time: Millis) -> Result<()> {
-        if self.is_erased(user, time) {
+    /// Adds the links that an event of the scan's tenant shows.
+    pub fn link(&mut self, sender: Id<'_>, links: Links<'_>, time: Millis) -> Result<()> {
+        if self.is_erased(sender, time) {
             return Ok(());
         }
-        if link.in_any_field {
-            self.scan.has_aliases.store(true, Relaxed);
+        if links.merge.is_some() {
+            self.scan.has_claims_on_users.store(true, Relaxed);
         }
-        match (self.links.write(link, user, time)?, &mut self.names) {
-            (true, Some(names)) => names.write_labelled(Key::new(user), &[], user),
-            _ => Ok(()),
+        for claim in links.claims(sender.text, time) {
+            // An owner may have no row of their own to be named by.
+            if self.claims.write(claim)?
+                && let Some(names) = &mut self.names
+            {
+                names.write_labelled(Key::of(Id::user(claim.owner)), &[], claim.owner)?;
+            }
         }
+        Ok(())
     }
 
     #[inline]
-    fn is_erased(&self, user: &str, time: Millis) -> bool {
-        let covers =
-            |it: &Arc<Erasures>| it.covers_through(u64::MAX, UserKey::new(self.scan.tenant(), user), None, 0, time);
+    fn is_erased(&self, sender: Id<'_>, time: Millis) -> bool {
+        let covers = |it: &Arc<Erasures>| it.covers_through(u64::MAX, sender.key(self.scan.tenant()), None, 0, time);
         self.scan.erasures.get().is_some_and(covers)
     }
 

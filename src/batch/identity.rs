@@ -1,53 +1,47 @@
-//! Gives each anonymous id's rows to the user that it belongs to, one slice of ids at a time.
+//! Moves each id's rows to the user that it belongs to, one slice of ids at a time. [`identity`] has the rule.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 
-use super::Scan;
+use super::scan::Scan;
 use super::slices::{SLICES, SliceWriter, Slices, labelled};
 use super::timeline::{Key, Row, part};
-use crate::model::{Link, Millis};
+use crate::model::Millis;
+use crate::model::identity::{self, Claim, ClaimKind, Claims, Id};
 
-/// The owner's key, the time, and whether the link holds in any field.
-const HEADER: usize = 21;
-/// Most events repeat their user's last link, so a writer remembers this many.
-const RECENT_LINKS: usize = 1 << 16;
+/// A claim's kind and time. The claimed id comes before them, and the owner after.
+const HEADER: usize = 9;
+/// Most events repeat their user's last claim, so a writer remembers this many.
+const RECENT_CLAIMS: usize = 1 << 16;
 
-#[derive(Debug, Clone, Copy)]
-struct Claim {
-    owner: Key,
-    time: Millis,
-    in_any_field: bool,
-}
-
-pub struct LinkWriter<'a> {
+pub struct ClaimWriter<'a> {
     out: SliceWriter<'a>,
-    recent: HashMap<Key, Claim>,
+    /// The owner and the time of the last claim of each kind that was written on an id.
+    recent: HashMap<(Key, ClaimKind), (Key, Millis)>,
 }
 
-impl<'a> LinkWriter<'a> {
-    pub fn new(links: &'a Slices) -> Self {
-        Self { out: links.writer(), recent: HashMap::new() }
+impl<'a> ClaimWriter<'a> {
+    pub fn new(claims: &'a Slices) -> Self {
+        Self { out: claims.writer(), recent: HashMap::new() }
     }
 
-    /// Returns whether the link could decide anything that those before it did not.
-    pub fn write(&mut self, link: Link<'_>, user: &str, time: Millis) -> Result<bool> {
-        let id = Key::new(link.id);
-        let claim = Claim { owner: Key::new(user), time, in_any_field: link.in_any_field };
-        let covers = |known: &Claim| {
-            known.owner == claim.owner && known.time <= time && (known.in_any_field || !claim.in_any_field)
-        };
-        if self.recent.get(&id).is_some_and(covers) {
+    /// Returns `false` for a claim that only repeats an earlier one.
+    pub fn write(&mut self, claim: Claim<'_>) -> Result<bool> {
+        let id = Key::of(claim.on);
+        let owner = Key::of(Id::user(claim.owner));
+        if self.recent.get(&(id, claim.kind)).is_some_and(|&(known, time)| known == owner && time <= claim.time) {
             return Ok(false);
         }
-        if self.recent.len() == RECENT_LINKS {
+        if self.recent.len() == RECENT_CLAIMS {
             self.recent.clear();
         }
-        self.recent.insert(id, claim);
-        let header = [&claim.owner.to_bytes()[..], &time.to_le_bytes(), &[claim.in_any_field.into()]].concat();
-        self.out.write_labelled(id, &header, user).map(|()| true)
+        self.recent.insert((id, claim.kind), (owner, claim.time));
+        let mut header = [claim.kind as u8; HEADER];
+        header[1..].copy_from_slice(&claim.time.to_le_bytes());
+        self.out.write_labelled(id, &header, claim.owner)?;
+        Ok(true)
     }
 
     pub fn finish(self) -> Result<()> {
@@ -55,95 +49,90 @@ impl<'a> LinkWriter<'a> {
     }
 }
 
-/// The claim that stands for each id of a slice: the earliest, and on a tie that of the smallest user id.
-fn standing_claims(links: &Slices, slice: usize) -> Result<HashMap<Key, (Claim, String)>> {
-    let mut claims: HashMap<Key, (Claim, String)> = HashMap::new();
-    links.read(slice, |bytes| {
-        for (id, header, user) in labelled::<HEADER>(bytes) {
-            let (owner, time) = (Key::from_bytes(&part(header, 0)), Millis::from_le_bytes(part(header, 12)));
-            let claim = Claim { owner, time, in_any_field: header[20] != 0 };
-            let (best, best_user) = claims.entry(id).or_insert_with(|| (claim, user.to_owned()));
-            best.in_any_field |= claim.in_any_field;
-            if (time, user) < (best.time, best_user.as_str()) {
-                (best.owner, best.time, *best_user) = (owner, time, user.to_owned());
-            }
+/// The claims on each id of a slice.
+fn claims_in(scan: &Scan, slice: usize) -> Result<HashMap<Key, Claims>> {
+    let mut claims = HashMap::<Key, Claims>::new();
+    scan.claims.read(slice, |bytes| {
+        for (id, header, owner) in labelled::<HEADER>(bytes) {
+            let kind = ClaimKind::ALL[usize::from(header[0])];
+            claims.entry(id).or_default().add(kind, Millis::from_le_bytes(part(header, 1)), owner);
         }
         Ok(())
     })?;
     Ok(claims)
 }
 
-/// The ids that own others and are themselves aliases, each with the user at the end of its chain. These are few.
-fn chained_aliases(scan: &Scan) -> Result<HashMap<Key, Key>> {
-    if !scan.has_aliases.load(Relaxed) {
+/// The users who own other ids and have an owner themselves, each with that owner. These are few.
+fn owners_of_owners(scan: &Scan) -> Result<HashMap<String, String>> {
+    if !scan.has_claims_on_users.load(Relaxed) {
         return Ok(HashMap::new());
     }
     let owners = Slices::new(&scan.spool);
     scan.in_parallel(SLICES, |slices| {
         let mut out = owners.writer();
         for slice in slices {
-            let claims = standing_claims(&scan.links, slice)?;
-            claims.values().try_for_each(|(claim, _)| out.write_labelled(claim.owner, &[], ""))?;
+            for owner in claims_in(scan, slice)?.values().filter_map(Claims::owner) {
+                out.write_labelled(Key::of(Id::user(owner)), &[], owner)?;
+            }
         }
         out.finish()
     })?;
     let found = scan.in_parallel(SLICES, |slices| {
         let mut found = Vec::new();
         for slice in slices {
-            let mut aliases = standing_claims(&scan.links, slice)?;
-            aliases.retain(|_, (claim, _)| claim.in_any_field);
+            let mut claims = claims_in(scan, slice)?;
             owners.read(slice, |bytes| {
-                let aliased = labelled::<0>(bytes).filter_map(|(id, ..)| Some((id, aliases.remove(&id)?.0.owner)));
-                found.extend(aliased);
+                for (id, _, user) in labelled::<0>(bytes) {
+                    if let Some(owner) = claims.remove(&id).as_ref().and_then(Claims::owner) {
+                        found.push((user.to_owned(), owner.to_owned()));
+                    }
+                }
                 Ok(())
             })?;
             owners.release(slice);
         }
         Ok(found)
     })?;
-    Ok(ends_of_chains(&found.into_iter().flatten().collect()))
+    Ok(found.into_iter().flatten().collect())
 }
 
-/// Follows `next` from each of its keys to the end. A cycle ends at its smallest key.
-fn ends_of_chains(next: &HashMap<Key, Key>) -> HashMap<Key, Key> {
-    let mut ends = HashMap::new();
-    for &start in next.keys() {
-        let (mut path, mut visited, mut at) = (Vec::new(), HashSet::new(), start);
-        let end = loop {
-            match (ends.get(&at), next.get(&at)) {
-                (Some(&end), _) => break end,
-                (None, None) => break at,
-                (None, Some(_)) if !visited.insert(at) => {
-                    break path.iter().copied().skip_while(|key| *key != at).fold(at, Key::min);
-                }
-                (None, Some(&following)) => path.push(std::mem::replace(&mut at, following)),
-            }
-        };
-        ends.extend(path.into_iter().map(|key| (key, end)));
+/// The root of each user in `owners`. A chain stops at a user whose root is known, so each is walked once.
+fn roots(owners: &HashMap<String, String>) -> HashMap<&str, &str> {
+    let mut roots = HashMap::<&str, &str>::new();
+    for user in owners.keys() {
+        let owner_of = |user: &&str| owners.get(*user).map(String::as_str).filter(|_| !roots.contains_key(*user));
+        let chain = identity::chain(user.as_str(), owner_of);
+        let end = *identity::root(&chain);
+        let root = roots.get(end).copied().unwrap_or(end);
+        roots.extend(chain.into_iter().map(|user| (user, root)));
     }
-    ends
+    roots
 }
 
 /// Moves the scan's rows to the users that they belong to.
 pub fn resolve(scan: &mut Scan) -> Result<()> {
-    if scan.links.is_empty() {
+    if scan.claims.is_empty() {
         return Ok(());
     }
-    let (resolved, layout, chains) = (Slices::new(&scan.spool), scan.sieve.layout(), chained_aliases(scan)?);
+    let owners = owners_of_owners(scan)?;
+    let roots = roots(&owners);
+    let layout = scan.sieve.layout();
+    let resolved = Slices::new(&scan.spool);
     scan.in_parallel(SLICES, |slices| {
         let mut out = resolved.writer();
         for slice in slices {
-            let claims = standing_claims(&scan.links, slice)?;
-            let user_of = |row: &Row| match claims.get(&row.user) {
-                Some((claim, _)) if claim.in_any_field || row.is(Row::ANONYMOUS) => {
-                    *chains.get(&claim.owner).unwrap_or(&claim.owner)
-                }
-                _ => row.user,
+            let root_of = |(id, claims): (Key, Claims)| {
+                let owner = claims.owner()?;
+                Some((id, Key::of(Id::user(roots.get(owner).copied().unwrap_or(owner)))))
             };
+            let moves: HashMap<Key, Key> = claims_in(scan, slice)?.into_iter().filter_map(root_of).collect();
             scan.rows.read(slice, |bytes| {
-                layout.rows(bytes).try_for_each(|row| layout.write(&Row { user: user_of(&row), ..row }, &mut out))
+                for row in layout.rows(bytes) {
+                    layout.write(&Row { user: moves.get(&row.user).copied().unwrap_or(row.user), ..row }, &mut out)?;
+                }
+                Ok(())
             })?;
-            scan.links.release(slice);
+            scan.claims.release(slice);
             scan.rows.release(slice);
         }
         out.finish()

@@ -6,16 +6,16 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use serde::Serialize;
 
-use super::linked::{self, LinkVisitor};
 use crate::decode::FieldReader;
 use crate::files::excerpt;
-use crate::history::{Snapshot, StoredEvent};
+use crate::history::{ClaimVisitor, LinkedIds, Snapshot, StoredEvent};
 use crate::matching::{Attempt, Attempts, Mark, Matched, Matcher, Plan};
+use crate::model::identity::Id;
 use crate::model::{Duration, Funnel, Millis, OrderMode, UserKey, Value, Values, rfc3339};
 
 /// One tenant's events, which can be read several times.
 pub trait Archive {
-    fn each_link(&self, visit: &mut LinkVisitor<'_>) -> Result<()>;
+    fn each_claim(&self, visit: &mut ClaimVisitor<'_>) -> Result<()>;
 
     /// Visits the events sent under these ids, and gives the stream's clock.
     fn each_event(
@@ -26,8 +26,8 @@ pub trait Archive {
 }
 
 impl Archive for Snapshot {
-    fn each_link(&self, visit: &mut LinkVisitor<'_>) -> Result<()> {
-        self.each_link(u64::MAX, visit)
+    fn each_claim(&self, visit: &mut ClaimVisitor<'_>) -> Result<()> {
+        self.each_claim(u64::MAX, visit)
     }
 
     fn each_event(
@@ -79,19 +79,24 @@ struct Judged {
 }
 
 impl Inspection {
+    /// `id` is a user id or, if no such user is known, an anonymous id.
     pub fn new(funnel: &Arc<Funnel>, id: &str, archive: &dyn Archive) -> Result<Self> {
-        let (tenant, links) = (&funnel.key.tenant, |visit: &mut LinkVisitor<'_>| archive.each_link(visit));
-        let user_id = linked::user_of(tenant, id, &links)?;
-        let user = UserKey::new(tenant, &user_id);
-        let owned = linked::ids_of(tenant, user, &links)?;
+        match Self::of(funnel, Id::user(id), archive)? {
+            user if user.events.is_empty() => Self::of(funnel, Id::visitor(id), archive),
+            user => Ok(user),
+        }
+    }
+
+    pub fn of(funnel: &Arc<Funnel>, id: Id<'_>, archive: &dyn Archive) -> Result<Self> {
+        let tenant = &funnel.key.tenant;
+        let linked = LinkedIds::find(tenant, [id.key(tenant)], &|visit| archive.each_claim(visit))?;
+        let user_id = linked.root_of(id).text.to_owned();
 
         let plan = Plan::new([Arc::clone(funnel)]);
-        let (mut reader, mut events) = (FieldReader::new(&plan.fields), Vec::new());
-        let as_of = archive.each_event(&owned.keys().copied().chain([user]).collect(), &mut |event| {
-            let is_theirs =
-                owned.get(&UserKey::new(tenant, event.user)).is_none_or(|id| id.is_alias || event.anonymous);
-            let values = reader.read(event.body.as_bytes()).filter(|_| is_theirs);
-            events.extend(values.map(|values| judge(&plan, event, values)));
+        let mut reader = FieldReader::new(&plan.fields);
+        let mut events = Vec::new();
+        let as_of = archive.each_event(&linked.keys(), &mut |event| {
+            events.extend(reader.read(event.body.as_bytes()).map(|values| judge(&plan, event, values)));
         })?;
         events.sort_by(|a, b| (a.time, &a.seen.event_type).cmp(&(b.time, &b.seen.event_type)));
         let mut fingerprints = HashSet::new();

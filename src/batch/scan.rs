@@ -80,9 +80,9 @@ pub struct Scan {
     pub(super) now: Millis,
     pub(super) spool: Arc<Spool>,
     pub(super) rows: Slices,
-    pub(super) links: Slices,
-    /// Whether any link holds in whichever field its id arrives.
-    pub(super) has_aliases: AtomicBool,
+    pub(super) claims: Slices,
+    /// Without these, no owner has an owner.
+    pub(super) has_claims_on_users: AtomicBool,
     /// The source has promised that there are no links.
     pub(super) is_unlinked: AtomicBool,
     /// The ids of users, if the answer lists them.
@@ -103,8 +103,8 @@ impl Scan {
             limits: limits.clone(),
             now,
             rows: Slices::new(&spool),
-            links: Slices::new(&spool),
-            has_aliases: AtomicBool::new(false),
+            claims: Slices::new(&spool),
+            has_claims_on_users: AtomicBool::new(false),
             is_unlinked: AtomicBool::new(false),
             names: matches!(request, Request::Who(_)).then(|| Slices::new(&spool)),
             spool,

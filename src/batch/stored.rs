@@ -13,7 +13,8 @@ use super::timeline::{Key, Row};
 use super::{Scan, Source};
 use crate::decode::FieldReader;
 use crate::history::{Coded, Columns, Erasures, ParquetFile, Snapshot, StoredFile, column, promoted_columns};
-use crate::model::{Millis, UserKey, Values};
+use crate::model::identity::IDENTIFY_TYPES;
+use crate::model::{Millis, Values};
 
 /// A reader of a remote store waits most of the time, so there are this many for each core.
 const REMOTE_READERS: usize = 4;
@@ -84,17 +85,17 @@ impl<'a> Reader<'a> {
         });
 
         let erasable = self.snapshot.erasures.may_touch(file, u64::MAX).then_some(file);
-        let mut columns = vec![column::TENANT, column::TIME];
+        let mut columns = vec![column::TENANT, column::TIME, column::ANONYMOUS];
         let has_hashes = opened.schema().index_of(column::USER_HASH[0]).is_ok();
         let needs_ids = !has_hashes || erasable.is_some() || file.about.has_links || scan.names.is_some();
         columns.extend(needs_ids.then_some(column::USER));
         columns.extend(erasable.map(|_| column::OFFSET));
         if file.about.has_links {
             columns.extend(column::LINK);
-            let others = others.into_iter().filter(|&group| may_hold_links(&groups[group])).collect();
-            opened.read(&columns, others, None, |batch| self.read_batch(batch, erasable, None))?;
+            let others = others.into_iter().filter(|&group| may_hold_links(opened, &groups[group])).collect();
+            opened.read(&columns, others, None, |batch| self.read_links(&Columns::of(batch)?, erasable).map(drop))?;
         }
-        columns.extend([column::EVENT_TYPE, column::ANONYMOUS, column::RESTAMPED, column::FINGERPRINT]);
+        columns.extend([column::EVENT_TYPE, column::RESTAMPED, column::FINGERPRINT]);
         columns.extend(column::USER_HASH.into_iter().filter(|_| has_hashes));
         let promoted = promoted_columns(opened, scan.fields());
         match &promoted {
@@ -104,26 +105,35 @@ impl<'a> Reader<'a> {
         opened.read(&columns, wanted, None, |batch| self.read_batch(batch, erasable, promoted.as_deref()))
     }
 
-    /// `erasable` is the batch's file, if that may hold erased events. Without `promoted`, fields come from the bodies.
+    /// Hands over the batch's links, and returns whether each row is the tenant's and not erased.
+    /// `erasable` is the batch's file, if that may hold erased events.
+    fn read_links(&mut self, columns: &Columns<'_>, erasable: Option<&StoredFile>) -> Result<Vec<bool>> {
+        let Self { snapshot, scan, collector, .. } = self;
+        let mut ours = columns.tenant.test_rows(|tenant| tenant == scan.tenant());
+        if let Some(file) = erasable {
+            for (row, is_ours) in ours.iter_mut().enumerate().filter(|(_, is_ours)| **is_ours) {
+                let (user, time) = (columns.sender(row).key(scan.tenant()), columns.time[row]);
+                *is_ours = !snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time);
+            }
+        }
+        for (row, links) in
+            columns.linking_rows().filter(|&(row, _)| ours[row] && columns.time[row] >= snapshot.horizon)
+        {
+            collector.link(columns.sender(row), links, columns.time[row])?;
+        }
+        Ok(ours)
+    }
+
+    /// Without `promoted`, fields come from the bodies.
     fn read_batch(
         &mut self,
         batch: &RecordBatch,
         erasable: Option<&StoredFile>,
         promoted: Option<&[String]>,
     ) -> Result<()> {
-        let Self { snapshot, scan, collector, times, bodies, values } = self;
         let columns = Columns::of(batch)?;
-        let mut ours = columns.tenant.test_rows(|tenant| tenant == scan.tenant());
-        if let Some(file) = erasable {
-            for (row, is_ours) in ours.iter_mut().enumerate().filter(|(_, is_ours)| **is_ours) {
-                let (user, time) = (UserKey::new(scan.tenant(), columns.user(row)), columns.time[row]);
-                *is_ours = !snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time);
-            }
-        }
-        for (row, link) in columns.links().filter(|&(row, _)| ours[row] && columns.time[row] >= snapshot.horizon) {
-            collector.link(link, columns.user(row), columns.time[row])?;
-        }
-
+        let ours = self.read_links(&columns, erasable)?;
+        let Self { collector, times, bodies, values, .. } = self;
         let Some(types) = &columns.event_type else { return Ok(()) };
         let fields: Option<Vec<_>> = promoted.unwrap_or_default().iter().map(|name| Coded::of(batch, name)).collect();
         let fields = fields.context("a field's column is missing")?;
@@ -141,8 +151,8 @@ impl<'a> Reader<'a> {
                 }
             };
             if let Some(class) = class {
-                let flags = Row::flags(columns.is_anonymous(row), columns.is_restamped(row));
-                let user = (Key::hashed(columns.user_hash(row)), columns.user(row));
+                let flags = Row::flags(columns.is_restamped(row));
+                let user = (Key::hashed(columns.user_hash(row), columns.is_anonymous(row)), columns.user(row));
                 collector.add(class, user, columns.time[row], columns.fingerprint[row], flags)?;
             }
         }
@@ -159,8 +169,10 @@ fn may_hold_text(group: &RowGroupMetaData, name: &str, text: &str) -> bool {
     bounds.is_none_or(|(least, most)| (least..=most).contains(&text.as_bytes()))
 }
 
-fn may_hold_links(group: &RowGroupMetaData) -> bool {
+fn may_hold_links(file: &ParquetFile, group: &RowGroupMetaData) -> bool {
+    let is_format_1 = file.schema().index_of(column::ALIAS_DEVICE).is_err();
     statistics(group, column::LINKED_ID).and_then(Statistics::null_count_opt) != Some(group.num_rows() as u64)
+        || (is_format_1 && may_hold_text(group, column::EVENT_TYPE, IDENTIFY_TYPES[0]))
 }
 
 fn may_hold_times(group: &RowGroupMetaData, times: &Range<Millis>) -> bool {

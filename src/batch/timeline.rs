@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::slices::{SliceWriter, Slices};
 use crate::history::user_hash;
 use crate::model::Millis;
+use crate::model::identity::Id;
 
 /// A 96-bit hash of an id: enough to tell apart the users of one tenant, and it keeps a row at 32 bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,13 +16,14 @@ impl Key {
     pub const SLICE_BITS: u32 = 8;
 
     #[inline]
-    pub fn new(id: &str) -> Self {
-        Self::hashed(user_hash(id))
+    pub fn of(id: Id<'_>) -> Self {
+        Self::hashed(user_hash(id.text), id.anonymous)
     }
 
+    /// An anonymous id differs from the user id of the same text in its last bit, so sorted files stay in key order.
     #[inline]
-    pub fn hashed((high, low): (u64, u32)) -> Self {
-        Self(high, low)
+    pub fn hashed((high, low): (u64, u32), anonymous: bool) -> Self {
+        Self(high, low ^ u32::from(anonymous))
     }
 
     #[inline]
@@ -73,7 +75,6 @@ pub struct Row {
 }
 
 impl Row {
-    pub const ANONYMOUS: u32 = 1 << 31;
     /// The time is not the `timestamp` as sent, so copies of the event may stand at other times.
     pub const RESTAMPED: u32 = 1 << 30;
     /// The event's id has not been read, and `fingerprint` says where to find it.
@@ -82,8 +83,8 @@ impl Row {
     pub const ENTRY: u32 = 1 << 28;
 
     #[inline]
-    pub fn flags(anonymous: bool, restamped: bool) -> u32 {
-        (u32::from(anonymous) * Self::ANONYMOUS) | (u32::from(restamped) * Self::RESTAMPED)
+    pub fn flags(restamped: bool) -> u32 {
+        u32::from(restamped) * Self::RESTAMPED
     }
 
     #[inline]

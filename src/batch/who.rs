@@ -52,7 +52,7 @@ pub struct People {
 }
 
 /// A user, by their selected attempt that got furthest.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Person {
     pub user_id: String,
     #[schema(value_type = String)]
@@ -93,7 +93,7 @@ impl Who {
     pub(super) fn list(&self, study: &Study<'_>) -> Result<People> {
         let parts = study.each_user(Vec::new, |users, user| users.extend(self.person(study, user)))?;
         let mut users: Vec<_> = parts.into_iter().flatten().collect();
-        users.sort_unstable_by(|a, b| a.user_id.cmp(&b.user_id));
+        users.sort_unstable();
         let (as_of, computed_at) = (study.selection.as_of.map(rfc3339), rfc3339(study.now));
         let all = People { total: users.len(), users, next: None, as_of, computed_at, warnings: Vec::new() };
         Ok(if self.after.is_none() && self.limit.is_none() { all } else { self.page_of(&all) })
@@ -103,7 +103,9 @@ impl Who {
     pub(super) fn page_of(&self, all: &People) -> People {
         let People { total, users, as_of, computed_at, warnings, .. } = all;
         let rest = &users[users.partition_point(|user| Some(&user.user_id) <= self.after.as_ref())..];
-        let users = rest[..rest.len().min(self.limit.unwrap_or(usize::MAX))].to_vec();
+        // A user and a visitor may have the same id, which `after` cannot tell apart, so they share a page.
+        let last = rest[..rest.len().min(self.limit.unwrap_or(usize::MAX))].last().map(|user| &user.user_id);
+        let users = rest[..rest.partition_point(|user| Some(&user.user_id) <= last)].to_vec();
         let next = users.last().filter(|_| users.len() < rest.len()).map(|last| last.user_id.clone());
         let (as_of, computed_at, warnings) = (as_of.clone(), computed_at.clone(), warnings.clone());
         People { total: *total, users, next, as_of, computed_at, warnings }

@@ -111,7 +111,7 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, path: &str, text: &str) {
-        let names_user = text == self.event.user || self.event.link.is_some_and(|link| text == link.id);
+        let names_user = text == self.event.user || self.event.links.ids().any(|id| text == id);
         if names_user || !(1..=MAX_VALUE_BYTES).contains(&text.len()) || !self.known.wants_value(path, text) {
             return;
         }

@@ -9,23 +9,23 @@ use parking_lot::Mutex;
 use super::choice::choose;
 use super::config::ConfigArgs;
 use super::output::{json, print};
-use crate::batch::{Archive, Inspection, Limits, LinkVisitor};
+use crate::batch::{Archive, Inspection, Limits};
 use crate::catalog::{Catalog, read_funnels};
 use crate::decode;
 use crate::files::{Files, Reading, Sink};
-use crate::history::{ErasureLog, Imports, Shelf, Snapshot, StoredEvent};
+use crate::history::{ClaimVisitor, ErasureLog, Imports, Shelf, Snapshot, StoredEvent};
 use crate::model::{Event, Millis, UserKey};
 use crate::store::{Objects, Store};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "It reads the stored events and saved funnels, or those of --events and --funnels.")]
 pub struct Args {
-    /// A user id, or an anonymous id.
+    /// A user id or, if there is no such user, an anonymous id.
     user: String,
     /// Needed if there are several funnels.
     #[arg(long, value_name = "ID")]
     funnel: Option<String>,
-    /// Needed if several tenants have the funnel.
+    /// The funnel's tenant. If several have the funnel, the default tenant is meant.
     #[arg(long, value_name = "ID")]
     tenant: Option<String>,
     #[arg(long, default_value = "text")]
@@ -96,10 +96,10 @@ impl InFiles<'_> {
 }
 
 impl Archive for InFiles<'_> {
-    fn each_link(&self, visit: &mut LinkVisitor<'_>) -> Result<()> {
+    fn each_claim(&self, visit: &mut ClaimVisitor<'_>) -> Result<()> {
         let visit = Mutex::new(visit);
         let read = self.read(false, &|event| {
-            event.link.into_iter().for_each(|link| visit.lock()(link, event.user, event.time));
+            event.claims().for_each(|claim| visit.lock()(claim));
             Ok(())
         });
         read.map(drop)

@@ -5,9 +5,10 @@ use anyhow::{Context, Result};
 use super::client::{Client, Parameters};
 use super::table::{Parts, Table};
 use crate::batch::{Collector, Scan, Source};
-use crate::decode::{self, Decoder, Mapping, Record};
+use crate::decode::{self, Decoder, Record};
 use crate::files::Report;
-use crate::model::{Link, Millis, Vocabulary};
+use crate::model::identity::{Id, Links};
+use crate::model::{Millis, Vocabulary};
 
 pub struct Events {
     settings: super::Settings,
@@ -23,7 +24,9 @@ impl Events {
 
     /// Checks that the table's rows can be read as events. Returns whether the server can pick among them.
     pub fn check(&self) -> Result<bool> {
-        Ok(Table::describe(&Client::new(&self.settings)?, &self.settings, &self.events)?.parts().is_some())
+        Ok(Table::describe(&Client::new(&self.settings)?, &self.settings, &self.events)?
+            .parts(&mut Parameters::default())
+            .is_some())
     }
 }
 
@@ -37,7 +40,8 @@ impl Source for Events {
         scan.show_vocabulary(&vocabulary);
 
         let mut condition = "1".to_owned();
-        if let Some((parts, tenant)) = table.parts().zip(table.of_tenant(scan.tenant(), &mut parameters)) {
+        if let Some((parts, tenant)) = table.parts(&mut parameters).zip(table.of_tenant(scan.tenant(), &mut parameters))
+        {
             let survey = Survey { client: &client, table: &table, parts: &parts, tenant: &tenant, scan, now };
             survey.show_clock_and_types(&parameters)?;
             survey.push_links(&parameters, &mut collector)?;
@@ -106,7 +110,7 @@ impl Survey<'_> {
     }
 
     fn push_links(&self, parameters: &Parameters, collector: &mut Collector) -> Result<()> {
-        let (Parts { user, anonymous, time, .. }, mapping) = (self.parts, Mapping::new(&self.table.settings)?);
+        let Parts { user, anonymous, time, .. } = self.parts;
         let query = format!(
             "SELECT {anonymous}, {user}, toString(min({time})) FROM {} \
              WHERE {} AND {anonymous} != '' AND {user} != '' AND {} GROUP BY 1, 2",
@@ -116,10 +120,8 @@ impl Survey<'_> {
         );
         self.client.each_row(&query, parameters, |[id, user, time]: [String; 3]| {
             self.scan.report_progress(0.0)?;
-            match mapping.links(&user, &id) {
-                true => collector.link(Link { id: &id, in_any_field: false }, &user, time.parse()?),
-                false => Ok(()),
-            }
+            let Some((sender, device)) = Id::of_sender(Some(&user), Some(&id)) else { return Ok(()) };
+            collector.link(sender, Links { device, merge: None }, time.parse()?)
         })
     }
 }

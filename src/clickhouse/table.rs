@@ -122,6 +122,15 @@ impl Table {
         })
     }
 
+    /// The first text that is none of the `placeholders`, which are a list in lower case.
+    fn id(&self, names: &[String], placeholders: &str) -> Option<String> {
+        let text = |column: &&Column| {
+            let text = format!("toString({})", identifier(&column.name));
+            format!("if(lower({text}) IN {placeholders}, NULL, {text}), ")
+        };
+        Some(format!("coalesce({}'')", self.sources(names)?.iter().map(text).collect::<String>()))
+    }
+
     fn millis(&self, names: &[String]) -> Option<String> {
         let times: Option<Vec<_>> = self.sources(names)?.into_iter().map(Column::millis).collect();
         Some(format!(
@@ -131,7 +140,7 @@ impl Table {
     }
 
     /// `None` if only the decoder can tell them, as for times that are kept as text.
-    pub fn parts(&self) -> Option<Parts> {
+    pub fn parts(&self, parameters: &mut Parameters) -> Option<Parts> {
         let shape = self.settings.shape();
         let unused = |names: &[String]| self.sources(names).is_some_and(|columns| columns.is_empty());
         let is_simple = unused(&shape.events) && unused(&shape.sent_at) && shape.anonymous_prefix.is_none();
@@ -139,9 +148,11 @@ impl Table {
         let skew = self.settings.max_clock_skew.0;
         let time = format!("if(ifNull({sent} - {received} > {skew}, {sent} IS NULL), {received}, {sent})");
         self.text(&shape.tenant)?;
+        let placeholders = self.settings.placeholder_ids.iter().map(|id| id.to_ascii_lowercase());
+        let placeholders = parameters.list(&placeholders.chain([String::new()]).collect::<Vec<_>>());
         Some(Parts {
-            user: self.text(&shape.user)?,
-            anonymous: self.text(&shape.anonymous)?,
+            user: self.id(&shape.user, &placeholders)?,
+            anonymous: self.id(&shape.anonymous, &placeholders)?,
             event_type: self.text(&shape.event_type)?,
             clock: format!("least({time}, ifNull({received}, {time}))"),
             time,

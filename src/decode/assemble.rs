@@ -3,7 +3,8 @@
 use super::cells::{Cell, Cells, Paths};
 use super::fields::Lookup;
 use super::{Mapping, Times, json};
-use crate::model::{Event, Link, Millis, Rejection};
+use crate::model::identity::{Id, Links, Merge};
+use crate::model::{Event, Millis, Rejection};
 
 /// When a record was written to its log, and when it is being read.
 #[derive(Debug, Clone, Copy)]
@@ -23,6 +24,19 @@ impl Part {
         for &cell in &self.0 {
             if let text @ Some(_) = cells.text(cell, record) {
                 return text;
+            }
+        }
+        None
+    }
+
+    /// The first text that is no placeholder.
+    #[inline(always)]
+    fn id<'a>(&self, cells: &'a Cells, record: &'a str, mapping: &Mapping) -> Option<&'a str> {
+        for &cell in &self.0 {
+            if let Some(text) = cells.text(cell, record)
+                && !mapping.is_missing_id(text)
+            {
+                return Some(text);
             }
         }
         None
@@ -127,27 +141,18 @@ impl Assembler {
             }
         }
         let cells = &*cells;
-        let (mut known, mut device) = (self.user.text(cells, record), self.anonymous.text(cells, record));
-        if let Some(prefix) = &self.mapping.shape.anonymous_prefix
-            && let Some(id) = known.and_then(|id| id.strip_prefix(prefix).or(device.filter(|device| *device == id)))
-        {
-            (known, device) = (None, Some(id).filter(|id| !id.is_empty()));
-        }
-        let user = known.or(device).ok_or(Rejection::NoUser)?;
+        let (sender, device) = self.sender(cells, record).ok_or(Rejection::NoUser)?;
         let event_type = self.event_type.text(cells, record).ok_or(Rejection::NoType)?;
 
         let sent = self.time(&self.timestamp, cells, record)?;
         let received = self.time(&self.received_at, cells, record)?.or(arrival.record_time);
         let (time, clock) = self.mapping.place(self.corrected(sent, received, cells, record), received, arrival.now)?;
 
-        let alias = self.aliases.iter().find(|(on, _)| on == event_type).and_then(|(_, id)| id.text(cells, record));
-        let alias = alias.filter(|id| *id != user).map(|id| Link { id, in_any_field: true });
-        let link = alias.or(device.map(|id| Link { id, in_any_field: false }));
         emit(Ok(&Event {
             tenant: self.tenant.text(cells, record).unwrap_or(&self.mapping.shape.default_tenant),
-            user,
-            anonymous: known.is_none(),
-            link: link.filter(|link| known.is_some() && self.mapping.links(user, link.id)),
+            user: sender.text,
+            anonymous: sender.anonymous,
+            links: Links { device, merge: self.merge(sender, event_type, cells, record) },
             event_type,
             time,
             sent,
@@ -157,6 +162,30 @@ impl Assembler {
             body,
         }));
         Ok(())
+    }
+
+    /// Who sent the event, and the device that it links.
+    #[inline(always)]
+    fn sender<'a>(&self, cells: &'a Cells, record: &'a str) -> Option<(Id<'a>, Option<&'a str>)> {
+        let user = self.user.id(cells, record, &self.mapping);
+        match user.and_then(|id| self.behind_prefix(id)) {
+            Some(visitor) if self.mapping.is_missing_id(visitor) => None,
+            Some(visitor) => Some((Id::visitor(visitor), None)),
+            None => Id::of_sender(user, self.anonymous.id(cells, record, &self.mapping)),
+        }
+    }
+
+    #[inline(always)]
+    fn merge<'a>(&self, sender: Id<'_>, event_type: &str, cells: &'a Cells, record: &'a str) -> Option<Merge<'a>> {
+        let (_, earlier) = self.aliases.iter().find(|(on, _)| on == event_type)?;
+        let earlier = earlier.id(cells, record, &self.mapping).map(|id| self.behind_prefix(id).unwrap_or(id));
+        Merge::new(sender, event_type, earlier.filter(|id| !self.mapping.is_missing_id(id)))
+    }
+
+    /// The anonymous id in a text such as Mixpanel's `$device:d1`.
+    #[inline(always)]
+    fn behind_prefix<'a>(&self, id: &'a str) -> Option<&'a str> {
+        id.strip_prefix(self.mapping.shape.anonymous_prefix.as_ref()?)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Preset, TimeFormat, registry};
 use crate::model::{Duration, HOUR, OneOrMany};
 
-const PLACEHOLDERS: [&str; 8] = [
+const PLACEHOLDERS: [&str; 14] = [
     "undefined",
     "null",
     "none",
@@ -18,6 +18,12 @@ const PLACEHOLDERS: [&str; 8] = [
     "unknown",
     "[object Object]",
     "00000000-0000-0000-0000-000000000000",
+    "nil",
+    "nan",
+    "na",
+    "n/a",
+    "(not set)",
+    "$posthog_cookieless",
 ];
 
 /// Where events keep their parts. Each `*_field` is a dotted path, or a list of them of which the first present
@@ -51,9 +57,10 @@ pub struct Settings {
     pub key_value_fields: Option<Vec<String>>,
     /// An object that also serves as `properties`.
     pub properties_field: Option<OneOrMany>,
-    /// For each type of identify or alias event, the field that names the user's earlier id.
+    /// For each type of identify or alias event, the field that names the user's earlier id. `$identify` and
+    /// `identify` never take an id that has identified before; other types do.
     pub aliases: Option<BTreeMap<String, String>>,
-    /// Ids that link nothing, in any letter case.
+    /// User ids and anonymous ids that count as missing, in any letter case.
     pub placeholder_ids: Vec<String>,
     /// For times that are ambiguous: `dmy`, `mdy`, an epoch unit (`s`, `ms`, `us`, `ns`), `excel`, or a pattern
     /// such as `"%d/%m/%Y %H:%M"`.
@@ -97,6 +104,10 @@ impl Settings {
     /// A hash of all that changes which events come out. Writing out a default does not change it.
     pub fn fingerprint(&self) -> u64 {
         let mut placeholders: Vec<_> = self.placeholder_ids.iter().map(|id| id.to_ascii_lowercase()).collect();
+        if self.placeholder_ids == PLACEHOLDERS {
+            // Stores of format 1 were made when the default was these eight.
+            placeholders.truncate(8);
+        }
         placeholders.sort();
         let times = (&self.time_format, self.timezone.as_deref().unwrap_or("UTC"), self.max_clock_skew);
         xxh3_64(serde_json::json!([self.shape(), placeholders, times]).to_string().as_bytes())

@@ -57,7 +57,7 @@ impl About {
         self.weight += (event.body.len() + ROW_OVERHEAD) as u64;
         (self.oldest, self.newest) = (self.oldest.min(event.time), self.newest.max(event.time));
         self.first_offset = self.first_offset.min(event.offset);
-        self.has_links |= event.link.is_some();
+        self.has_links |= !event.links.is_empty();
         if !self.may_have_tenant(event.tenant) {
             self.tenants.take_if(|tenants| tenants.len() == MAX_TENANTS);
             self.tenants.iter_mut().for_each(|tenants| tenants.push(event.tenant.to_owned()));

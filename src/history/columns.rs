@@ -6,7 +6,8 @@ use arrow_array::{Array, ArrowPrimitiveType, BooleanArray, RecordBatch, StringVi
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Coded;
-use crate::model::{Event, Link, Millis};
+use crate::model::identity::{IDENTIFY_TYPES, Id, Links, Merge};
+use crate::model::{Event, Millis};
 
 pub mod name {
     pub const TENANT: &str = "tenant_id";
@@ -15,6 +16,7 @@ pub mod name {
     pub const ANONYMOUS: &str = "anonymous";
     pub const LINKED_ID: &str = "linked_id";
     pub const ALIAS: &str = "alias";
+    pub const ALIAS_DEVICE: &str = "alias_device_id";
     pub const EVENT_TYPE: &str = "event_type";
     pub const TIME: &str = "time";
     pub const RESTAMPED: &str = "restamped";
@@ -27,15 +29,16 @@ pub mod name {
     pub const FIELD: &str = "field.";
 
     /// Whose event it is, and what erasures go by.
-    pub const WHOSE: [&str; 4] = [TENANT, USER, TIME, OFFSET];
-    pub const LINK: [&str; 2] = [LINKED_ID, ALIAS];
+    pub const WHOSE: [&str; 7] = [TENANT, USER, ANONYMOUS, LINKED_ID, ALIAS, TIME, OFFSET];
+    pub const LINK: [&str; 4] = [LINKED_ID, ALIAS, ALIAS_DEVICE, EVENT_TYPE];
     /// All that an event is made of.
-    pub const ALL: [&str; 13] = [
+    pub const ALL: [&str; 14] = [
         TENANT,
         USER,
         ANONYMOUS,
         LINKED_ID,
         ALIAS,
+        ALIAS_DEVICE,
         EVENT_TYPE,
         TIME,
         RESTAMPED,
@@ -61,7 +64,7 @@ pub struct StoredEvent<'a> {
     pub tenant: &'a str,
     pub user: &'a str,
     pub anonymous: bool,
-    pub link: Option<Link<'a>>,
+    pub links: Links<'a>,
     pub event_type: &'a str,
     pub time: Millis,
     /// `time` is not the `timestamp` as sent.
@@ -78,14 +81,14 @@ pub struct StoredEvent<'a> {
 impl<'a> StoredEvent<'a> {
     #[inline]
     pub fn new(event: &Event<'a>, partition: i32, offset: i64, ordinal: i32) -> Result<Self> {
-        let Event { tenant, user, anonymous, link, event_type, time, .. } = *event;
+        let Event { tenant, user, anonymous, links, event_type, time, .. } = *event;
         let (restamped, fingerprint) = (event.sent != Some(time), event.fingerprint());
         let body = simdutf8::basic::from_utf8(event.body)?;
         Ok(Self {
             tenant,
             user,
             anonymous,
-            link,
+            links,
             event_type,
             time,
             restamped,
@@ -95,6 +98,10 @@ impl<'a> StoredEvent<'a> {
             ordinal,
             body,
         })
+    }
+
+    pub fn sender(&self) -> Id<'a> {
+        Id { anonymous: self.anonymous, text: self.user }
     }
 }
 
@@ -112,6 +119,8 @@ pub struct Columns<'a> {
     restamped: Option<&'a BooleanArray>,
     linked_id: Option<&'a StringViewArray>,
     alias: Option<&'a BooleanArray>,
+    /// Format 1 has no such column.
+    alias_device: Option<&'a StringViewArray>,
     partition: &'a [i32],
     ordinal: &'a [i32],
     body: Option<&'a StringViewArray>,
@@ -140,6 +149,7 @@ impl<'a> Columns<'a> {
             restamped: flags(name::RESTAMPED),
             linked_id: texts(name::LINKED_ID),
             alias: flags(name::ALIAS),
+            alias_device: texts(name::ALIAS_DEVICE),
             partition: numbers::<Int32Type>(batch, name::PARTITION),
             ordinal: numbers::<Int32Type>(batch, name::ORDINAL),
             body: texts(name::BODY),
@@ -165,23 +175,40 @@ impl<'a> Columns<'a> {
 
     #[inline]
     pub fn is_anonymous(&self, row: usize) -> bool {
-        self.anonymous.is_some_and(|flags| flags.value(row))
+        // Format 1 has an event with the same id in both fields as a user's.
+        flag(self.anonymous, row) || (text(self.linked_id, row) == Some(self.user(row)) && !flag(self.alias, row))
+    }
+
+    #[inline]
+    pub fn sender(&self, row: usize) -> Id<'a> {
+        Id { anonymous: self.is_anonymous(row), text: self.user(row) }
     }
 
     #[inline]
     pub fn is_restamped(&self, row: usize) -> bool {
-        self.restamped.is_some_and(|flags| flags.value(row))
+        flag(self.restamped, row)
     }
 
-    /// The rows that have a link.
-    pub fn links(&self) -> impl Iterator<Item = (usize, Link<'a>)> {
-        (0..self.linked_id.map_or(0, Array::len)).filter_map(|row| Some((row, self.link(row)?)))
+    /// The rows that have links, if [`name::LINK`] was read.
+    pub fn linking_rows(&self) -> impl Iterator<Item = (usize, Links<'a>)> {
+        let has_none = |ids: &StringViewArray| ids.null_count() == ids.len() && self.alias_device.is_some();
+        let rows = 0..self.linked_id.filter(|ids| !has_none(ids)).map_or(0, Array::len);
+        rows.map(|row| (row, self.links(row))).filter(|(_, links)| !links.is_empty())
     }
 
     #[inline]
-    fn link(&self, row: usize) -> Option<Link<'a>> {
-        let ids = self.linked_id.filter(|ids| ids.is_valid(row))?;
-        Some(Link { id: ids.value(row), in_any_field: self.alias.is_some_and(|flags| flags.value(row)) })
+    fn links(&self, row: usize) -> Links<'a> {
+        let linked_id = text(self.linked_id, row);
+        let event_type = || self.event_type.as_ref().map_or("", |types| types.text(row));
+        let merge = |earlier| Merge::new(self.sender(row), event_type(), earlier);
+        if flag(self.alias, row) {
+            Links { device: text(self.alias_device, row), merge: merge(linked_id) }
+        } else if self.alias_device.is_none() && event_type() == IDENTIFY_TYPES[0] {
+            // Format 1 did not mark an `$identify` that names no earlier id.
+            Links { device: linked_id, merge: merge(None) }
+        } else {
+            Links { device: linked_id, merge: None }
+        }
     }
 
     #[inline]
@@ -195,7 +222,7 @@ impl<'a> Columns<'a> {
             tenant: self.tenant.text(row),
             user: self.user(row),
             anonymous: self.is_anonymous(row),
-            link: self.link(row),
+            links: self.links(row),
             event_type: self.event_type.as_ref().map_or("", |types| types.text(row)),
             time: self.time[row],
             restamped: self.is_restamped(row),
@@ -206,4 +233,14 @@ impl<'a> Columns<'a> {
             body: self.body(row),
         }
     }
+}
+
+#[inline]
+fn flag(column: Option<&BooleanArray>, row: usize) -> bool {
+    column.is_some_and(|flags| flags.value(row))
+}
+
+#[inline]
+fn text(column: Option<&StringViewArray>, row: usize) -> Option<&str> {
+    column.filter(|texts| texts.is_valid(row)).map(|texts| texts.value(row))
 }

@@ -11,7 +11,8 @@ use super::file_writer::FileWriter;
 use super::promotion::Promotion;
 use super::upkeep::Task;
 use super::{Erasures, Shelf, metrics};
-use crate::model::{DAY, Day, Millis, UserKey, check_id};
+use crate::model::identity::Links;
+use crate::model::{DAY, Day, Millis, check_id};
 use crate::store::{EventChanges, NewEventFile};
 
 /// A tenant's date gets a file of its own from this many rows; thousands of small tenants share one.
@@ -44,7 +45,7 @@ impl Compactor {
 
     /// Events of an erasure that is not settled stay: it may yet find links in them.
     fn is_erased(&self, file: &StoredFile, columns: &Columns<'_>, row: usize) -> bool {
-        let user = UserKey::new(columns.tenant.text(row), columns.user(row));
+        let user = columns.sender(row).key(columns.tenant.text(row));
         let (offset, time) = (columns.offset[row], columns.time[row]);
         self.erasures.covers_through(self.erasures.settled(), user, file.partition, offset, time)
     }
@@ -100,12 +101,14 @@ impl Compactor {
     /// Most events repeat their user's link. Every question reads the links of all dates, and needs each once a day.
     fn keep_first_links(&self, events: &mut [StoredEvent<'_>]) {
         // An erasure that is not settled may take a user's first link and leave a later one.
-        let is_safe = |event: &StoredEvent<'_>| !self.erasures.names(UserKey::new(event.tenant, event.user));
-        let mut linked: Vec<_> = events.iter_mut().filter(|event| event.link.is_some() && is_safe(event)).collect();
+        let is_safe = |event: &StoredEvent<'_>| !self.erasures.names(event.sender().key(event.tenant));
+        let mut linked: Vec<_> = events.iter_mut().filter(|event| !event.links.is_empty() && is_safe(event)).collect();
         linked.sort_unstable_by_key(|event| event.time);
         let mut seen = HashSet::new();
         for event in linked {
-            event.link.take_if(|link| !seen.insert((event.user, link.id, link.in_any_field)));
+            if !seen.insert((event.user, event.links)) {
+                event.links = Links::default();
+            }
         }
     }
 
@@ -113,7 +116,7 @@ impl Compactor {
         // Events with links come first, whatever their type, so that a reader of links can skip the rest.
         let mut kinds = BTreeMap::<(&str, Option<&str>), Vec<&StoredEvent<'_>>>::new();
         for event in events {
-            kinds.entry((event.tenant, event.link.is_none().then_some(event.event_type))).or_default().push(event);
+            kinds.entry((event.tenant, event.links.is_empty().then_some(event.event_type))).or_default().push(event);
         }
         let sample = events.iter().step_by(events.len().div_ceil(SAMPLED_BODIES)).map(|event| event.body);
         let about = About::new(folder, self.erasures.settled());

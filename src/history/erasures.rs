@@ -24,6 +24,9 @@ pub struct Erasure {
     pub tenant: String,
     /// In a request, the user comes first.
     pub users: Vec<UserKey>,
+    /// Without this, as in format 1, each key stands for the user id and the anonymous id of its text.
+    #[serde(default)]
+    pub separates_ids: bool,
     pub requested_at: Millis,
     /// The log that `ends` are offsets of.
     pub log: String,
@@ -169,7 +172,10 @@ impl ErasureLog {
         let new = self.documents.after::<Erasure>(known).await?;
         self.known.send_if_modified(|erasures| {
             let known = erasures.number();
-            for (number, erasure) in new.into_iter().filter(|(number, _)| *number > known) {
+            for (number, mut erasure) in new.into_iter().filter(|(number, _)| *number > known) {
+                if !erasure.separates_ids {
+                    erasure.users = erasure.users.iter().flat_map(|key| [*key, key.namesake()]).collect();
+                }
                 let ends = if erasure.log == self.log { erasure.ends } else { Vec::new() };
                 Arc::make_mut(erasures).add(Erasure { number, ends, ..erasure });
             }
@@ -181,7 +187,16 @@ impl ErasureLog {
     /// Adds a request, and gives its number.
     pub async fn request(&self, tenant: &str, users: Vec<UserKey>, ends: Vec<i64>) -> Result<u64> {
         let (tenant, log) = (tenant.to_owned(), self.log.clone());
-        let erasure = Erasure { number: 0, settles: None, tenant, users, requested_at: crate::now(), log, ends };
+        let erasure = Erasure {
+            number: 0,
+            settles: None,
+            tenant,
+            users,
+            separates_ids: true,
+            requested_at: crate::now(),
+            log,
+            ends,
+        };
         self.documents.append(&erasure).await
     }
 

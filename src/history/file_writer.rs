@@ -17,6 +17,7 @@ use tempfile::TempPath;
 use super::about::{About, RECENT};
 use super::columns::{StoredEvent, name, user_hash};
 use super::promotion::Promotion;
+use crate::model::identity::Links;
 use crate::store::NewEventFile;
 
 /// Few enough that a batch stays in the processor's cache until it is compressed.
@@ -117,6 +118,7 @@ struct Builders {
     anonymous: BooleanBuilder,
     linked_id: StringBuilder,
     alias: BooleanBuilder,
+    alias_device: StringBuilder,
     event_type: StringBuilder,
     time: TimestampMillisecondBuilder,
     restamped: BooleanBuilder,
@@ -139,8 +141,10 @@ impl Builders {
             lows.append_value(low);
         }
         self.anonymous.append_value(event.anonymous);
-        self.linked_id.append_option(event.link.map(|link| link.id));
-        self.alias.append_value(event.link.is_some_and(|link| link.in_any_field));
+        let Links { device, merge } = event.links;
+        self.linked_id.append_option(merge.map(|merge| merge.earlier.unwrap_or(event.user)).or(device));
+        self.alias.append_value(merge.is_some());
+        self.alias_device.append_option(merge.and(device));
         self.event_type.append_value(event.event_type);
         self.time.append_value(event.time);
         self.restamped.append_value(event.restamped);
@@ -160,6 +164,7 @@ impl Builders {
             Arc::new(self.anonymous.finish()),
             Arc::new(self.linked_id.finish()),
             Arc::new(self.alias.finish()),
+            Arc::new(self.alias_device.finish()),
             Arc::new(self.event_type.finish()),
             Arc::new(self.time.finish().with_timezone_utc()),
             Arc::new(self.restamped.finish()),
@@ -175,7 +180,8 @@ impl Builders {
             .iter_mut()
             .flat_map(|(highs, lows)| [Arc::new(highs.finish()) as ArrayRef, Arc::new(lows.finish())]);
         let columns = name::ALL.into_iter().zip(arrays).chain(name::USER_HASH.into_iter().zip(hashes));
-        let columns = columns.map(|(column, array)| (column, array, column == name::LINKED_ID));
+        let columns =
+            columns.map(|(column, array)| (column, array, [name::LINKED_ID, name::ALIAS_DEVICE].contains(&column)));
         let promoted = self.promotion.finish().map(|(column, array)| (column, array, true));
         Ok(RecordBatch::try_from_iter_with_nullable(columns.chain(promoted))?)
     }

@@ -112,7 +112,7 @@ impl ParquetFile {
         self.metadata().row_groups()
     }
 
-    /// Visits the named columns of some row groups; with `rows`, only those rows of them.
+    /// Visits those of the named columns that the file has, in some row groups; with `rows`, only those rows of them.
     pub fn read(
         &self,
         columns: &[&str],
@@ -120,7 +120,7 @@ impl ParquetFile {
         rows: Option<RowSelection>,
         mut visit: impl FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let roots = columns.iter().map(|name| self.schema().index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        let roots = columns.iter().filter_map(|name| self.schema().index_of(name).ok());
         let mask = ProjectionMask::roots(self.footer.parquet_schema(), roots);
         // One round of requests for the whole file, in place of one for each row group.
         let ahead = matches!(self.blob, Blob::Remote { .. }).then(|| self.chunks(&row_groups, &mask));

@@ -7,7 +7,8 @@ use futures::future::try_join_all;
 
 use super::columns::{Columns, StoredEvent, name};
 use super::{Erasures, Imports, Settings, Shelf, StoredFile};
-use crate::model::{Link, Millis, UserKey, Vocabulary};
+use crate::model::identity::Claim;
+use crate::model::{Millis, UserKey, Vocabulary};
 use crate::store::Store;
 
 /// The files of one tenant that each partition's newest checkpoint and the imports list.
@@ -55,13 +56,16 @@ impl Snapshot {
         Ok(Self { shelf, tenant, files, clock, horizon, since, next_offsets, erasures, imported_names })
     }
 
-    /// Visits each link, with its user and time, that the erasure requests up to `last` leave. Blocks.
-    pub fn each_link(&self, last: u64, mut visit: impl FnMut(Link<'_>, &str, Millis)) -> Result<()> {
+    /// Visits each claim that the erasure requests up to `last` leave. Blocks.
+    pub fn each_claim(&self, last: u64, mut visit: impl FnMut(Claim<'_>)) -> Result<()> {
         for file in self.files.iter().filter(|file| file.about.has_links) {
             self.shelf.read(file, &[&name::WHOSE[..], &name::LINK].concat(), |batch| {
                 let columns = Columns::of(batch)?;
-                let links = columns.links().filter(|&(row, _)| self.user_at(file, &columns, row, last).is_some());
-                links.for_each(|(row, link)| visit(link, columns.user(row), columns.time[row]));
+                for (row, links) in columns.linking_rows() {
+                    if self.user_at(file, &columns, row, last).is_some() {
+                        links.claims(columns.user(row), columns.time[row]).into_iter().for_each(&mut visit);
+                    }
+                }
                 Ok(())
             })?;
         }
@@ -97,7 +101,7 @@ impl Snapshot {
     fn user_at(&self, file: &StoredFile, columns: &Columns<'_>, row: usize, last: u64) -> Option<UserKey> {
         let (offset, time) = (columns.offset[row], columns.time[row]);
         (columns.tenant.text(row) == self.tenant && time >= self.horizon)
-            .then(|| UserKey::new(&self.tenant, columns.user(row)))
+            .then(|| columns.sender(row).key(&self.tenant))
             .filter(|&user| !self.erasures.covers_through(last, user, file.partition, offset, time))
     }
 }

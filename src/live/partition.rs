@@ -149,8 +149,8 @@ impl Partition {
         progress.clock = progress.clock.max(Some(event.clock));
         progress.watermark = progress.watermark.max(Some(event.clock - self.retention));
         self.late += u64::from(Some(event.time) <= progress.watermark);
-        if let Some(link) = event.link {
-            self.ledger.facts.add(Fact::link(event.tenant, link.in_any_field));
+        if !event.links.is_empty() {
+            self.ledger.facts.add(Fact::link(event.tenant, event.links.merge.is_some()));
         }
         let (plan, dictionary, facts) = self.ledger.for_intake();
         if !plan.classifier.classify(event.tenant, event.event_type, event.values, &mut arrivals.matched) {

@@ -2,7 +2,10 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Millis, UserKey, Values};
+use super::calendar::Millis;
+use super::identity::{Claim, Id, Links};
+use super::ids::UserKey;
+use super::values::Values;
 
 /// An accepted event, borrowed from the record that held it.
 #[derive(Debug, Clone, Copy)]
@@ -11,7 +14,7 @@ pub struct Event<'a> {
     /// The user id or, if `anonymous`, the anonymous id.
     pub user: &'a str,
     pub anonymous: bool,
-    pub link: Option<Link<'a>>,
+    pub links: Links<'a>,
     pub event_type: &'a str,
     /// Where the event stands in its user's timeline.
     pub time: Millis,
@@ -26,18 +29,22 @@ pub struct Event<'a> {
     pub body: &'a [u8],
 }
 
-/// Another id that an event shows to be its user's. Placeholder ids never get here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Link<'a> {
-    pub id: &'a str,
-    /// An identify or alias event named it as the earlier id, so it is anonymous in whichever field it arrives.
-    pub in_any_field: bool,
-}
+impl<'a> Event<'a> {
+    /// The id that the event was sent under.
+    #[inline]
+    pub fn sender(&self) -> Id<'a> {
+        Id { anonymous: self.anonymous, text: self.user }
+    }
 
-impl Event<'_> {
     #[inline]
     pub fn user_key(&self) -> UserKey {
-        UserKey::new(self.tenant, self.user)
+        self.sender().key(self.tenant)
+    }
+
+    /// What the event says of who owns which id.
+    #[inline]
+    pub fn claims(&self) -> impl Iterator<Item = Claim<'a>> + use<'a> {
+        self.links.claims(self.user, self.time).into_iter()
     }
 
     /// Equal for the copies of one event among a user's events; 0 for an event with no id, which has no copies.

@@ -31,14 +31,23 @@ impl fmt::Display for FunnelKey {
     }
 }
 
-/// One user of one tenant: a 128-bit hash, wide enough that two users never share one by chance.
+/// One user or anonymous visitor of one tenant: a 128-bit hash, wide enough that two users never share one by chance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UserKey(pub u64, pub u64);
 
 impl UserKey {
+    /// The key of a user id.
     #[inline]
     pub fn new(tenant: &str, user: &str) -> Self {
         let hash = xxh3_128_with_seed(user.as_bytes(), xxh3_64(tenant.as_bytes()));
         Self((hash >> 64) as u64, hash as u64)
+    }
+
+    /// The key of the anonymous id with this user id's text, and the other way round.
+    ///
+    /// Format 1 had one key for both, and kept only that of an erased id, so each must follow from the other.
+    #[inline]
+    pub fn namesake(self) -> Self {
+        Self(self.0 ^ 0x9e37_79b9_7f4a_7c15, self.1 ^ 0xc2b2_ae3d_27d4_eb4f)
     }
 }

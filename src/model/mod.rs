@@ -5,6 +5,7 @@ mod duration;
 mod event;
 mod filter;
 mod funnel;
+pub mod identity;
 mod ids;
 mod label;
 mod number;
@@ -14,7 +15,7 @@ mod vocabulary;
 
 pub use calendar::{Calendar, DAY, Day, DaySpan, HOUR, Millis, rfc3339};
 pub use duration::Duration;
-pub use event::{Event, Link, Rejection};
+pub use event::{Event, Rejection};
 pub use filter::{Filter, Op, Test};
 pub use funnel::{Definition, Exclusion, Funnel, MAX_STEPS, OneOrMany, OrderMode, Step, Version};
 pub use ids::{DEFAULT_TENANT, FunnelKey, UserKey, check_id};

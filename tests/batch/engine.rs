@@ -1,4 +1,4 @@
-//! Identity, duplicates and bounded memory.
+//! Duplicates, warnings and bounded memory.
 
 use funneld::batch::{self, Limits, Request};
 use funneld::decode;
@@ -6,45 +6,6 @@ use funneld::model::{Invalid, Query};
 use serde_json::json;
 
 use crate::events::*;
-
-#[test]
-fn an_anonymous_id_belongs_to_its_earliest_user_and_on_a_tie_to_the_smallest() {
-    let converts = |events| users(&count(&script(events), "a b", json!({})));
-    assert_eq!(converts("~d:a@0 ana~d:login@9000 ana:b@5"), [1, 1]);
-    assert_eq!(converts("~d:a@0 ana~d:login@9 bob~d:login@8 ana:b@5"), [1, 0]);
-    assert_eq!(converts("~d:a@0 bob~d:login@9 ana~d:login@9 ana:b@5"), [1, 1]);
-    assert_eq!(converts("d:a@0 ana~d:login@1 ana:b@5"), [1, 0], "a user id is no anonymous id");
-}
-
-#[test]
-fn a_link_holds_from_outside_the_range() {
-    let events = script("~d:a@0 ana:b@5 ana~d:login@900000");
-    assert_eq!(
-        users(&count(&events, "a b", json!({"time_range": {"start": "2024-04-01", "end": "2024-04-02"}}))),
-        [1, 1]
-    );
-}
-
-#[test]
-fn chains_and_cycles_of_aliases_end_in_one_user() {
-    let aliases = Some([("alias".to_owned(), "previous".to_owned())].into());
-    let alias = |word, previous| with(word, json!({"previous": previous}));
-    for links in [
-        vec![alias("q:alias@10", "p"), alias("r:alias@11", "q")],
-        vec![alias("q:alias@10", "p"), alias("p:alias@11", "q"), alias("q:alias@12", "r")],
-    ] {
-        let events = [script("p:a@0 q:b@1 r:c@2"), links].concat();
-        let source = Listed(events, decode::Settings { aliases: aliases.clone(), ..Default::default() });
-        let answer = batch::answer(
-            &funnel("a b c", json!({})),
-            &Request::Funnel(Query::default()),
-            &source,
-            &Limits::default(),
-            NOW,
-        );
-        assert_eq!(users(&response(answer.unwrap())), [1, 1, 1]);
-    }
-}
 
 #[test]
 fn copies_count_once_at_the_earliest_of_their_times() {

@@ -11,15 +11,26 @@ pub const START: Millis = 1_711_929_600_000;
 pub const NOW: Millis = START + 1000 * DAY;
 
 /// Events from words such as `ana:cart@5`, in seconds from [`START`]. `~d1` is an anonymous id, and `ana~d1` has both.
+/// In `ana:alias=old@5`, the event names the earlier id `old`.
 pub fn script(words: &str) -> Vec<Value> {
     let event = |word: &str| {
         let (ids, rest) = word.split_once(':').unwrap();
         let ((user, device), (kind, second)) =
             (ids.split_once('~').unwrap_or((ids, "")), rest.split_once('@').unwrap());
         let time = START + second.parse::<i64>().unwrap() * 1000;
-        json!({"user_id": user, "anonymous_id": device, "event_type": kind, "timestamp": time})
+        let event = json!({"user_id": user, "anonymous_id": device, "event_type": kind, "timestamp": time});
+        match kind.split_once('=') {
+            Some((kind, earlier)) => merged(event, json!({"event_type": kind, "previous_id": earlier})),
+            None => event,
+        }
     };
     words.split_whitespace().map(event).collect()
+}
+
+/// The default mapping, with `alias` and `$identify` events.
+pub fn mapping() -> decode::Settings {
+    let aliases = ["alias", "$identify"].map(|kind| (kind.to_owned(), "previous_id".to_owned()));
+    decode::Settings { aliases: Some(aliases.into()), ..Default::default() }
 }
 
 /// One event of a script, with more fields.
@@ -113,8 +124,7 @@ impl Source for Listed {
 }
 
 pub fn ask(events: &[Value], funnel: &Funnel, request: &Request) -> Answer {
-    batch::answer(funnel, request, &Listed(events.to_vec(), decode::Settings::default()), &Limits::default(), NOW)
-        .unwrap()
+    batch::answer(funnel, request, &Listed(events.to_vec(), mapping()), &Limits::default(), NOW).unwrap()
 }
 
 pub fn response(answer: Answer) -> Response {

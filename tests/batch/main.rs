@@ -7,6 +7,7 @@ mod engine;
 mod erasure;
 mod events;
 mod flat;
+mod identity;
 mod inspect;
 mod jobs;
 mod process;

@@ -109,7 +109,7 @@ impl Source for Crowd {
                     tenant,
                     user,
                     anonymous: false,
-                    link: None,
+                    links: Default::default(),
                     event_type,
                     time,
                     sent,

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use funneld::batch::{self, Answer, JobStatus, Known, Reply, Request, Service, Setup};
-use funneld::decode;
 use funneld::history::{self, Import, Imported, StoredFile, Writer};
 use funneld::model::{Funnel, Query};
 use funneld::rollup::Response;
@@ -11,7 +10,7 @@ use funneld::store::{Commit, Lease, Objects, Progress, Store, Stream};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::events::{decode, funnel, response};
+use crate::events::{decode, funnel, mapping, response};
 use crate::support::PATIENCE;
 
 pub struct Rig {
@@ -48,7 +47,7 @@ impl Rig {
     }
 
     pub fn append(&mut self, events: &[Value]) {
-        decode(events, &decode::Settings::default(), &[], |at, event| {
+        decode(events, &mapping(), &[], |at, event| {
             self.writer.append(event, self.progress.next_offset + at as i64);
             self.progress.clock = self.progress.clock.max(Some(event.clock));
         });
@@ -70,7 +69,7 @@ impl Rig {
     pub async fn import(&self, events: &[Value]) -> Imported {
         let import = Import::begin(self.store.base().clone(), self.dir.path()).unwrap();
         let mut writer = import.writer();
-        decode(events, &decode::Settings::default(), &[], |_, event| writer.append(event).unwrap());
+        decode(events, &mapping(), &[], |_, event| writer.append(event).unwrap());
         writer.finish().unwrap();
         import.commit().await.unwrap()
     }

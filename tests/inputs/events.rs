@@ -21,15 +21,17 @@ fn ids_are_text() {
     assert_eq!(who(r#""user_id": 42"#), "default/42");
     assert_eq!(who(r#""user_id": 0, "tenant_id": 7"#), "7/0");
     assert_eq!(who(r#""user_id": 151591562551938826712345"#), "default/151591562551938826712345");
-    assert_eq!(who(r#""user_id": "", "anonymous_id": "NA""#), "default/?NA");
+    assert_eq!(who(r#""user_id": "", "anonymous_id": "Nat""#), "default/?Nat");
     assert_eq!(who(r#""user\u005fid": "\u00fc\ud83d\ude00\ud83d\n""#), "default/ü😀\u{fffd}\n");
 }
 
 #[test]
-fn placeholders_link_nothing() {
+fn placeholders_count_as_missing() {
     assert_eq!(one(&format!(r#"{BASE}, "anonymous_id": "d""#))["who"], "default/u <-d");
     assert_eq!(one(&format!(r#"{BASE}, "anonymous_id": "Undefined""#))["who"], "default/u");
-    assert_eq!(one(&format!(r#"{BASE}, "user_id": "GUEST", "anonymous_id": "d""#))["who"], "default/GUEST");
+    assert_eq!(one(&format!(r#"{BASE}, "user_id": "GUEST", "anonymous_id": "d""#))["who"], "default/?d");
+    assert_eq!(one(&format!(r#"{BASE}, "user_id": "NA", "anonymous_id": "(not set)""#)), "no_user");
+    assert_eq!(one(&format!(r#"{BASE}, "anonymous_id": "u""#))["who"], "default/?u <-u");
 }
 
 #[test]

@@ -31,13 +31,14 @@ pub fn decode(toml: &str, fields: &[&str], record: impl AsRef<[u8]>) -> Vec<Json
 
 /// `who` reads as `tenant/user`, with `?` before an anonymous id, `<-id` for a link and `<=id` for an alias.
 fn parts(event: &Event, fields: usize) -> Json {
-    let link = event.link.map(|link| format!(" <{}{}", if link.in_any_field { "=" } else { "-" }, link.id));
+    let device = event.links.device.map(|id| format!(" <-{id}"));
+    let earlier = event.links.merge.and_then(|merge| merge.earlier).map(|id| format!(" <={id}"));
     let who = format!(
         "{}/{}{}{}",
         event.tenant,
         if event.anonymous { "?" } else { "" },
         event.user,
-        link.unwrap_or_default()
+        device.into_iter().chain(earlier).collect::<String>()
     );
     let value = |slot| match event.values.get(slot) {
         Value::Missing => Json::Null,

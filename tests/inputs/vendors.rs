@@ -109,7 +109,7 @@ fn mixpanel() {
     });
     let expected = [
         r#"default/?d | view | 2024-04-06T10:00:00Z | i | ["pro"]"#,
-        "default/?d | view | 2024-04-06T10:00:00Z | - | [null]",
+        "default/?d <-d | view | 2024-04-06T10:00:00Z | - | [null]",
         "default/u <-d | buy | 2024-04-06T10:00:00Z | - | [null]",
         "default/u <=d | $identify | 2024-04-06T10:00:00Z | - | [null]",
         "default/u <=v | $merge | 2024-04-06T10:00:00Z | - | [null]",

@@ -66,7 +66,10 @@ fn counting_goes_on_from_the_fixture() {
     drop(db);
     let mut live = Live::new(from_ref(&funnel()));
     live.restore(folder.path());
-    live.read(&[cart("ana", 36_000, json!({"event_id": "e1"})), event("phone", "buy", 86_460)]);
+    live.read(&[
+        cart("ana", 36_000, json!({"event_id": "e1"})),
+        cart("", 86_460, json!({"anonymous_id": "phone", "event_type": "buy"})),
+    ]);
 
     let (response, caveats) = live.answer(&funnel(), &query(&json!({"segment_by": "country"})));
     assert_eq!(live.entries(&funnel()), [2, 2]);

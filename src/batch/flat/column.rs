@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, Int32Array, Int64
 use arrow_array::{RecordBatch, StringViewArray, cast::AsArray};
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::decode::Times;
+use crate::decode::{Mapping, Times};
 use crate::history::Coded;
 use crate::model::{Millis, Rejection};
 
@@ -71,16 +71,16 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// Whether each of the batch's `rows` has a text.
-    pub fn have_text(&self, rows: usize) -> Vec<bool> {
+    /// Whether each of the batch's `rows` has an id that is no placeholder.
+    pub fn have_id(&self, rows: usize, mapping: &Mapping) -> Vec<bool> {
         match self {
-            // A view begins with its text's length.
-            Self::Texts(texts) if texts.null_count() == 0 => {
-                texts.views().iter().map(|&view| view as u32 != 0).collect()
+            Self::Ints(numbers) if !mapping.has_numeric_placeholder() => {
+                (0..rows).map(|row| numbers.is_valid(row)).collect()
             }
-            Self::Ints(numbers) => (0..rows).map(|row| numbers.is_valid(row)).collect(),
-            Self::Longs(numbers) => (0..rows).map(|row| numbers.is_valid(row)).collect(),
-            _ => (0..rows).map(|row| !self.text(row).is_empty()).collect(),
+            Self::Longs(numbers) if !mapping.has_numeric_placeholder() => {
+                (0..rows).map(|row| numbers.is_valid(row)).collect()
+            }
+            _ => (0..rows).map(|row| !mapping.is_missing_id(&self.text(row))).collect(),
         }
     }
 

@@ -18,7 +18,8 @@ use super::timeline::{Key, Row};
 use crate::decode::{self, Mapping, lookup_paths};
 use crate::files::Report;
 use crate::history::{Blob, Coded, ParquetFile};
-use crate::model::{Event, Link, Millis, Rejection, Values, Vocabulary};
+use crate::model::identity::Links;
+use crate::model::{Event, Millis, Rejection, Values, Vocabulary};
 
 /// A file that suits the columnar scan.
 struct FlatParquet {
@@ -153,7 +154,7 @@ impl FlatParquet {
                     tenant,
                     user,
                     anonymous: false,
-                    link: None,
+                    links: Links::default(),
                     event_type,
                     time: 0,
                     sent,
@@ -206,8 +207,8 @@ impl Reader<'_> {
         ours.iter_mut().zip(&*times).for_each(|(is_ours, time)| *is_ours &= *time != REJECTED);
         for row in parts.anonymous.iter().flat_map(|_| 0..times.len()).filter(|&row| ours[row]) {
             let (user, id) = (users.text(row), devices.text(row));
-            if !user.is_empty() && !id.is_empty() && mapping.links(&user, &id) {
-                collector.link(Link { id: &id, in_any_field: false }, &user, times[row])?;
+            if let Some((sender, device @ Some(_))) = mapping.sender(&user, &id) {
+                collector.link(sender, Links { device, merge: None }, times[row])?;
             }
         }
 
@@ -217,12 +218,12 @@ impl Reader<'_> {
             values.clear();
             fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, &field.text(row)));
             let Some(class) = collector.class(kinds[types.code(row)], types.text(row), values)? else { continue };
-            let known = users.text(row);
-            let (anonymous, user) = if known.is_empty() { (true, devices.text(row)) } else { (false, known) };
-            let flags = Row::flags(anonymous, sent[row].get() != Ok(Some(times[row])));
+            let (user, device) = (users.text(row), devices.text(row));
+            let Some((sender, _)) = mapping.sender(&user, &device) else { continue };
+            let flags = Row::flags(sent[row].get() != Ok(Some(times[row])));
             let (fingerprint, flags) =
                 first_place.map_or((0, flags), |place| (place + row as u64, flags | Row::DEFERRED));
-            collector.add(class, (Key::new(&user), &user), times[row], fingerprint, flags)?;
+            collector.add(class, (Key::of(sender), sender.text), times[row], fingerprint, flags)?;
         }
         *rows_read += times.len() as u64;
         Ok(())
@@ -240,9 +241,10 @@ impl Reader<'_> {
         let first_row = self.rows_before + self.rows_read + 1;
         Column::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
         Column::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
-        let (has_type, has_user) = (types.test_rows(|name| !name.is_empty()), users.have_text(batch.num_rows()));
+        let has_type = types.test_rows(|name| !name.is_empty());
+        let has_user = users.have_id(batch.num_rows(), mapping);
         let place = |row: usize| {
-            (has_user[row] || !devices.text(row).is_empty()).then_some(()).ok_or(Rejection::NoUser)?;
+            (has_user[row] || !mapping.is_missing_id(&devices.text(row))).then_some(()).ok_or(Rejection::NoUser)?;
             has_type[row].then_some(()).ok_or(Rejection::NoType)?;
             mapping.place(sent[row].get()?, received[row].get()?, scan.now)
         };

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Error, Service};
-use crate::batch::linked;
-use crate::history::{Erasure, Snapshot, StoredFile};
+use crate::history::{Erasure, LinkedIds, Snapshot, StoredFile};
 use crate::model::{Invalid, UserKey, check_id, rfc3339};
 
 /// How long a request looks for linked ids. Any that it misses, its sequel finds.
@@ -37,7 +36,8 @@ impl Service {
         }
         let user = UserKey::new(tenant, user);
         let linked = tokio::time::timeout(LOOK_FOR_LINKS, ids_of(self.snapshot(tenant).await?, user, u64::MAX)).await;
-        let users = [user].into_iter().chain(linked.unwrap_or(Ok(Vec::new()))?).collect();
+        let users =
+            [user].into_iter().chain(linked.unwrap_or(Ok(Vec::new()))?.into_iter().filter(|id| *id != user)).collect();
         let id = self.0.erasures.request(tenant, users, ends).await?;
         Ok(self.erasure(id).await?.context("the erasure is not in the store")?)
     }
@@ -94,6 +94,6 @@ impl Service {
 
 /// By the links that the requests before `erasure` leave.
 async fn ids_of(snapshot: Snapshot, user: UserKey, erasure: u64) -> Result<Vec<UserKey>> {
-    let find = move || linked::ids_of(&snapshot.tenant, user, &|visit| snapshot.each_link(erasure - 1, visit));
-    Ok(tokio::task::spawn_blocking(find).await??.into_keys().collect())
+    let find = move || LinkedIds::find(&snapshot.tenant, [user], &|visit| snapshot.each_claim(erasure - 1, visit));
+    Ok(tokio::task::spawn_blocking(find).await??.keys().into_iter().collect())
 }
