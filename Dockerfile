@@ -1,6 +1,7 @@
 FROM docker.io/library/rust:1.95-slim-bookworm AS build
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends g++ make pkg-config libclang-dev libssl-dev zlib1g-dev
+    && apt-get install --yes --no-install-recommends \
+        g++ make pkg-config libclang-dev libcurl4-openssl-dev libssl-dev zlib1g-dev
 WORKDIR /funneld
 
 # The dependencies, with RocksDB's long build, get a layer that changes to the source leave alone.

@@ -94,6 +94,8 @@ setup_build() {
   need make has make
   need pkg-config has pkg-config
   need libssl-dev pkg-config --exists openssl
+  # librdkafka leaves OIDC out unless it finds this, though the libcurl that is linked is Cargo's own.
+  need libcurl4-openssl-dev pkg-config --exists libcurl
   need zlib1g-dev pkg-config --exists zlib
   need libclang-dev has_libclang
   need ca-certificates test ! -e /etc/debian_version -o -e /etc/ssl/certs/ca-certificates.crt

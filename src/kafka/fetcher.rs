@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CString, c_void};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -41,7 +42,7 @@ pub struct Fetcher {
     queue: *mut sys::rd_kafka_queue_t,
     started: BTreeSet<u32>,
     reads_schema_header: bool,
-    client: BaseConsumer<Errors>,
+    client: Arc<BaseConsumer<Errors>>,
 }
 
 // SAFETY: librdkafka's handles may be used from any thread.
@@ -63,7 +64,7 @@ impl Fetcher {
             ("fetch.min.bytes", "65536"),
             ("fetch.wait.max.ms", "100"),
         ];
-        let client: BaseConsumer<Errors> = create(settings, &defaults, &[], Errors::default())?;
+        let client: Arc<BaseConsumer<Errors>> = create(settings, &defaults, &[], Errors::default())?;
         let (name, native) = (CString::new(settings.topic())?, client.client().native_ptr());
         // SAFETY: the client outlives both handles, which `drop` frees.
         let topic = unsafe { sys::rd_kafka_topic_new(native, name.as_ptr(), std::ptr::null_mut()) };

@@ -6,10 +6,12 @@
 mod client;
 mod fetcher;
 mod member;
+mod msk;
 mod producer;
 mod sample;
 mod settings;
 mod topic;
+mod topic_config;
 
 pub use fetcher::{Delivery, Fetcher, Place};
 pub use member::{Assignment, Member};
@@ -17,3 +19,4 @@ pub use producer::{Letter, Producer, Receipts};
 pub use sample::{record_time, sample};
 pub use settings::{Settings, Start};
 pub use topic::{Description, Topic};
+pub use topic_config::TopicConfig;

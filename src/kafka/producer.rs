@@ -85,7 +85,7 @@ impl ProducerContext for Reports {
     }
 }
 
-pub struct Producer(ThreadedProducer<Reports>);
+pub struct Producer(Arc<ThreadedProducer<Reports>>);
 
 impl Producer {
     pub fn new(settings: &Settings) -> Result<Self> {

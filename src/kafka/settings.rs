@@ -26,6 +26,8 @@ pub struct Settings {
     pub dead_letter_topic: Option<String>,
     /// A topic for the outcomes of funnels that have `outcomes: true`.
     pub outcomes_topic: Option<String>,
+    /// The AWS region of an MSK cluster that is signed in to with IAM. Credentials are found as for an `s3://` store.
+    pub msk_iam_region: Option<String>,
     /// librdkafka properties, such as `"security.protocol" = "sasl_ssl"`. `-X key=value` sets one too, and so does an
     /// environment variable such as `FUNNELD_KAFKA_X_SASL_PASSWORD`.
     pub options: BTreeMap<String, String>,
@@ -41,6 +43,7 @@ impl Default for Settings {
             start: Start::Earliest,
             dead_letter_topic: None,
             outcomes_topic: None,
+            msk_iam_region: None,
             options: BTreeMap::new(),
         }
     }

@@ -1,6 +1,7 @@
 //! Questions about the topic. Every call blocks, for a few seconds at most.
 
 use std::ffi::{CStr, CString};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -19,7 +20,7 @@ pub struct Description {
 }
 
 pub struct Topic {
-    client: BaseConsumer<Errors>,
+    client: Arc<BaseConsumer<Errors>>,
     name: String,
     brokers: String,
 }

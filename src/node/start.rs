@@ -68,6 +68,11 @@ impl Node {
                 commits: Mutex::default(),
             };
             let kafka::Description { id, partitions } = describe(log.insert(Arc::new(topic))).await;
+            let asked = settings.clone();
+            match blocking(move || kafka::TopicConfig::fetch(&asked, asked.topic())).await {
+                Ok(config) => config.refuse_compacted()?,
+                Err(error) => tracing::warn!("{error:#}"),
+            }
             (stream.group, stream.topic) = (settings.group.clone(), settings.topic().to_owned());
             (stream.topic_id, stream.partitions, outbox) = (id, partitions, Outbox::new(settings)?);
         }

@@ -4,6 +4,7 @@
 mod support;
 
 mod crashes;
+mod group;
 mod kafka;
 mod pods;
 mod proxy;

@@ -85,6 +85,6 @@ impl Rig {
 pub fn assert_refused(pod: &mut Funneld, words: &[&str]) {
     assert_eq!(pod.process.wait_for_exit(PATIENCE).code(), Some(1));
     let log = pod.process.log();
-    let error = log.rsplit("error: ").next().unwrap();
+    let error = log.rsplit("\nerror: ").next().unwrap();
     assert!(words.iter().all(|word| error.contains(word)), "expected {words:?} in: {error}");
 }

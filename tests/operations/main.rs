@@ -6,6 +6,7 @@ mod compression;
 mod dead_letters;
 mod kubernetes;
 mod monitoring;
+mod oauth;
 mod openapi;
 mod outcomes;
 mod rolling_restart;
@@ -13,3 +14,4 @@ mod secure;
 mod shop;
 #[path = "../support/mod.rs"]
 mod support;
+mod topics;

@@ -1,3 +1,4 @@
+use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -7,7 +8,9 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::{Certificate, PATIENCE, Process, Scratch, Topic, classpath, free_port, java, output};
+use super::{Certificate, PATIENCE, Process, Scratch, Topic, classpath, free_port, java, output, repository};
+
+const JARS: &str = "tests/support/jars/kafka.xml";
 
 /// A single-node Apache Kafka. It creates no topic unasked.
 pub struct Kafka {
@@ -28,7 +31,7 @@ impl Kafka {
     }
 
     pub fn start() -> Self {
-        Self::launch("PLAINTEXT", "", &[], Vec::new())
+        Self::launch(Scratch::new(), "PLAINTEXT", "", &[], Vec::new())
     }
 
     /// A broker whose clients must use SASL/SCRAM over TLS.
@@ -50,11 +53,37 @@ impl Kafka {
             ("sasl.username", "funneld".into()),
             ("sasl.password", password.into()),
         ];
-        Self::launch("SASL_SSL", &properties, &["--add-scram", &user], client_settings)
+        Self::launch(Scratch::new(), "SASL_SSL", &properties, &["--add-scram", &user], client_settings)
     }
 
-    fn launch(protocol: &str, extra: &str, format: &[&str], client_settings: Vec<(&'static str, String)>) -> Self {
+    /// A broker whose clients must bring an OAuth token. The classes in `java/` say which it accepts, and for what.
+    pub fn with_tokens() -> Self {
         let scratch = Scratch::new();
+        let sources =
+            ["TokenValidator", "ConfigHider"].map(|name| repository(&format!("tests/support/java/{name}.java")));
+        output(Command::new("javac").args(["-cp", &classpath(JARS), "-d", &scratch.path("classes")]).args(sources));
+        let properties = "authorizer.class.name=ConfigHider
+             listener.name.client.sasl.enabled.mechanisms=OAUTHBEARER
+             listener.name.client.oauthbearer.connections.max.reauth.ms=60000
+             listener.name.client.oauthbearer.sasl.server.callback.handler.class=TokenValidator
+             listener.name.client.oauthbearer.sasl.jaas.config=\
+             org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required;";
+        let client_settings = vec![
+            ("security.protocol", "SASL_PLAINTEXT".into()),
+            ("sasl.mechanism", "OAUTHBEARER".into()),
+            ("enable.sasl.oauthbearer.unsecure.jwt", "true".into()),
+            ("sasl.oauthbearer.config", "principal=test".into()),
+        ];
+        Self::launch(scratch, "SASL_PLAINTEXT", properties, &[], client_settings)
+    }
+
+    fn launch(
+        scratch: Scratch,
+        protocol: &str,
+        extra: &str,
+        format: &[&str],
+        client_settings: Vec<(&'static str, String)>,
+    ) -> Self {
         let [address, internal, controller] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
         let properties = format!(
             "process.roles=broker,controller
@@ -80,7 +109,7 @@ impl Kafka {
             scratch.path("data")
         );
         let properties = scratch.write("kafka.properties", properties);
-        let jars = classpath("tests/support/jars/kafka.xml");
+        let jars = format!("{}:{}", classpath(JARS), scratch.path("classes"));
         let storage = ["kafka.tools.StorageTool", "format", "--cluster-id", "ZnVubmVsZC10ZXN0LWthZg", "--config"];
         output(java(&jars).args(storage).arg(&properties).args(format));
 
@@ -120,13 +149,22 @@ impl Kafka {
 
     /// A new topic with a name of its own.
     pub fn topic(&self, partitions: i32) -> Topic {
+        self.topic_with(partitions, &[])
+    }
+
+    /// One with settings, such as `("cleanup.policy", "compact")`.
+    pub fn topic_with(&self, partitions: i32, config: &[(&str, &str)]) -> Topic {
         static CREATED: AtomicUsize = AtomicUsize::new(0);
-        self.named_topic(&format!("topic-{}", CREATED.fetch_add(1, Ordering::Relaxed)), partitions)
+        self.create_topic(&format!("topic-{}", CREATED.fetch_add(1, Ordering::Relaxed)), partitions, config)
     }
 
     pub fn named_topic(&self, name: &str, partitions: i32) -> Topic {
+        self.create_topic(name, partitions, &[])
+    }
+
+    fn create_topic(&self, name: &str, partitions: i32, config: &[(&str, &str)]) -> Topic {
         let admin = self.admin();
-        let new = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        let new = NewTopic { config: config.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
         block_on(admin.create_topics([&new], &patient())).unwrap().remove(0).unwrap();
         // The controller answers before the broker leads the partitions.
         self.process.wait_for("the topic had its leader", || {

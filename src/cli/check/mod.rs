@@ -70,6 +70,10 @@ pub fn run(args: Args) -> Result<()> {
         let described = kafka::Topic::new(&config.kafka).and_then(|topic| topic.describe());
         if let Some(kafka::Description { id, partitions }) = findings.of("kafka", described) {
             findings.ok("kafka", format!("topic {} has {partitions} partitions", config.kafka.topic()));
+            match kafka::TopicConfig::fetch(&config.kafka, config.kafka.topic()) {
+                Ok(topic) => _ = findings.of("kafka", topic.refuse_compacted()),
+                Err(error) => findings.warn("kafka", format!("{error:#}")),
+            }
             (stream.group, stream.topic) = (config.kafka.group.clone(), config.kafka.topic().to_owned());
             (stream.topic_id, stream.partitions, is_reachable) = (id, partitions, true);
         }
