@@ -3,10 +3,12 @@
 pub mod api;
 pub mod batch;
 pub mod catalog;
+mod chores;
 pub mod cli;
 pub mod clickhouse;
 pub mod decode;
 pub mod demo;
+pub mod erasure;
 pub mod files;
 pub mod history;
 pub mod kafka;

@@ -212,7 +212,7 @@ impl<'a> Collector<'a> {
 
     #[inline]
     fn is_erased(&self, sender: Id<'_>, time: Millis) -> bool {
-        let covers = |it: &Arc<Erasures>| it.covers_through(u64::MAX, sender.key(self.scan.tenant()), None, 0, time);
+        let covers = |it: &Arc<Erasures>| it.covers_time(sender.key(self.scan.tenant()), time);
         self.scan.erasures.get().is_some_and(covers)
     }
 

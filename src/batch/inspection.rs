@@ -35,7 +35,7 @@ impl Archive for Snapshot {
         ids: &HashSet<UserKey>,
         visit: &mut (dyn FnMut(&StoredEvent<'_>) + Send),
     ) -> Result<Option<Millis>> {
-        self.each_event(|id| ids.contains(&id), visit).map(|()| self.clock)
+        self.each_event(ids, visit).map(|()| self.clock)
     }
 }
 

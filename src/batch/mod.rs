@@ -27,5 +27,5 @@ pub use inspection::{Archive, Inspection};
 pub use journeys::{Direction, Journeys, Path, Paths};
 pub use request::{Answer, Request};
 pub use scan::{Limits, Progress, Scan, Source};
-pub use service::{ErasureStatus, Error, Job, JobStatus, Known, Reply, Service, Settings, Setup};
+pub use service::{Error, Job, JobStatus, Known, Reply, Service, Settings, Setup};
 pub use who::{Outcome, People, Person, Who};

@@ -5,15 +5,14 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
-use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::statistics::Statistics;
 
 use super::collector::{Collector, Kind};
 use super::timeline::{Key, Row};
 use super::{Scan, Source};
 use crate::decode::FieldReader;
-use crate::history::{Coded, Columns, Erasures, ParquetFile, Snapshot, StoredFile, column, promoted_columns};
-use crate::model::identity::IDENTIFY_TYPES;
+use crate::history::{
+    Coded, Columns, Erasures, ParquetFile, RowGroupStats, Snapshot, StoredFile, column, promoted_columns,
+};
 use crate::model::{Millis, Values};
 
 /// A reader of a remote store waits most of the time, so there are this many for each core.
@@ -21,7 +20,7 @@ const REMOTE_READERS: usize = 4;
 
 /// The files with events of these times, or with links, which hold for all time.
 pub fn files_for<'a>(snapshot: &'a Snapshot, times: &Range<Millis>) -> impl Iterator<Item = &'a StoredFile> {
-    snapshot.files.iter().filter(|file| file.about.has_links || file.about.overlaps(times))
+    snapshot.files.iter().filter(|file| file.stats.has_links || file.stats.overlaps(times))
 }
 
 impl Source for Snapshot {
@@ -29,15 +28,15 @@ impl Source for Snapshot {
         self.clock.into_iter().for_each(|clock| scan.show_clock(clock));
         scan.show_vocabulary(&self.imported_names);
         let mut files: Vec<_> = files_for(self, &scan.times()).collect();
-        scan.is_unlinked.store(!files.iter().any(|file| file.about.has_links), Relaxed);
+        scan.is_unlinked.store(!files.iter().any(|file| file.stats.has_links), Relaxed);
         // Each user's rows then arrive nearly sorted.
-        files.sort_by_key(|file| file.about.oldest);
-        let threads = scan.threads() * if self.shelf.is_remote() { REMOTE_READERS } else { 1 };
+        files.sort_by_key(|file| file.stats.oldest);
+        let threads = scan.threads() * if self.reader.is_remote() { REMOTE_READERS } else { 1 };
         scan.on_threads(threads, files.len(), |tasks| {
             let mut reader = Reader::new(self, scan);
             for task in tasks {
                 scan.report_progress(task as f64 / files.len() as f64)?;
-                self.shelf.with(files[task], |opened| reader.read_file(files[task], opened))?;
+                self.reader.with(files[task], |opened| reader.read_file(files[task], opened))?;
             }
             reader.collector.finish()
         })?;
@@ -75,24 +74,24 @@ impl<'a> Reader<'a> {
     }
 
     fn read_file(&mut self, file: &StoredFile, opened: &ParquetFile) -> Result<()> {
-        let (scan, groups) = (self.scan, opened.row_groups());
-        let ours = (0..groups.len()).filter(|&group| may_hold_text(&groups[group], column::TENANT, scan.tenant()));
-        let (wanted, others): (Vec<_>, Vec<_>) = ours.partition(|&group| {
-            let has_type = |name: &String| may_hold_text(&groups[group], column::EVENT_TYPE, name);
-            file.about.overlaps(&self.times)
-                && may_hold_times(&groups[group], &self.times)
-                && scan.event_types().is_none_or(|types| types.iter().any(has_type))
+        let scan = self.scan;
+        let (wanted, others): (Vec<_>, Vec<_>) = RowGroupStats::of_tenant(opened, scan.tenant()).partition(|group| {
+            file.stats.overlaps(&self.times)
+                && group.may_hold_times(&self.times)
+                && scan.event_types().is_none_or(|types| types.iter().any(|name| group.may_hold_type(name)))
         });
 
         let erasable = self.snapshot.erasures.may_touch(file, u64::MAX).then_some(file);
         let mut columns = vec![column::TENANT, column::TIME, column::ANONYMOUS];
         let has_hashes = opened.schema().index_of(column::USER_HASH[0]).is_ok();
-        let needs_ids = !has_hashes || erasable.is_some() || file.about.has_links || scan.names.is_some();
+        let needs_ids = !has_hashes || erasable.is_some() || file.stats.has_links || scan.names.is_some();
         columns.extend(needs_ids.then_some(column::USER));
-        columns.extend(erasable.map(|_| column::OFFSET));
-        if file.about.has_links {
+        if erasable.is_some() {
+            columns.extend(column::WHOSE);
+        }
+        if file.stats.has_links {
             columns.extend(column::LINK);
-            let others = others.into_iter().filter(|&group| may_hold_links(opened, &groups[group])).collect();
+            let others = others.into_iter().filter(|group| group.may_hold_links()).map(|group| group.index).collect();
             opened.read(&columns, others, None, |batch| self.read_links(&Columns::of(batch)?, erasable).map(drop))?;
         }
         columns.extend([column::EVENT_TYPE, column::RESTAMPED, column::FINGERPRINT]);
@@ -102,6 +101,7 @@ impl<'a> Reader<'a> {
             Some(promoted) => columns.extend(promoted.iter().map(String::as_str)),
             None => columns.push(column::BODY),
         }
+        let wanted = wanted.into_iter().map(|group| group.index).collect();
         opened.read(&columns, wanted, None, |batch| self.read_batch(batch, erasable, promoted.as_deref()))
     }
 
@@ -112,8 +112,7 @@ impl<'a> Reader<'a> {
         let mut ours = columns.tenant.test_rows(|tenant| tenant == scan.tenant());
         if let Some(file) = erasable {
             for (row, is_ours) in ours.iter_mut().enumerate().filter(|(_, is_ours)| **is_ours) {
-                let (user, time) = (columns.sender(row).key(scan.tenant()), columns.time[row]);
-                *is_ours = !snapshot.erasures.covers_through(u64::MAX, user, file.partition, columns.offset[row], time);
+                *is_ours = !snapshot.erasures.covers_row(u64::MAX, file, columns, row);
             }
         }
         for (row, links) in
@@ -158,25 +157,4 @@ impl<'a> Reader<'a> {
         }
         Ok(())
     }
-}
-
-fn statistics<'a>(group: &'a RowGroupMetaData, name: &str) -> Option<&'a Statistics> {
-    group.columns().iter().find(|chunk| chunk.column_descr().name() == name)?.statistics()
-}
-
-fn may_hold_text(group: &RowGroupMetaData, name: &str, text: &str) -> bool {
-    let bounds = statistics(group, name).and_then(|it| it.min_bytes_opt().zip(it.max_bytes_opt()));
-    bounds.is_none_or(|(least, most)| (least..=most).contains(&text.as_bytes()))
-}
-
-fn may_hold_links(file: &ParquetFile, group: &RowGroupMetaData) -> bool {
-    let is_format_1 = file.schema().index_of(column::ALIAS_DEVICE).is_err();
-    statistics(group, column::LINKED_ID).and_then(Statistics::null_count_opt) != Some(group.num_rows() as u64)
-        || (is_format_1 && may_hold_text(group, column::EVENT_TYPE, IDENTIFY_TYPES[0]))
-}
-
-fn may_hold_times(group: &RowGroupMetaData, times: &Range<Millis>) -> bool {
-    let Some(Statistics::Int64(bounds)) = statistics(group, column::TIME) else { return true };
-    bounds.min_opt().is_none_or(|oldest| *oldest < times.end)
-        && bounds.max_opt().is_none_or(|newest| *newest >= times.start)
 }

@@ -13,7 +13,7 @@ use crate::batch::{Archive, Inspection, Limits};
 use crate::catalog::{Catalog, read_funnels};
 use crate::decode;
 use crate::files::{Files, Reading, Sink};
-use crate::history::{ClaimVisitor, ErasureLog, Imports, Shelf, Snapshot, StoredEvent};
+use crate::history::{ClaimVisitor, History, RecordPosition, StoredEvent};
 use crate::model::{Event, Millis, UserKey};
 use crate::store::{Objects, Store};
 
@@ -56,13 +56,8 @@ pub fn run(args: Args) -> Result<()> {
     let funnel = Arc::new(choose(&funnels, &source, args.tenant.as_deref(), args.funnel.as_deref())?);
     let tenant = &funnel.key.tenant;
     let inspection = if config.live.files.is_empty() {
-        let snapshot = runtime.block_on(async {
-            let store = store().await?;
-            let shelf = Shelf::new(store.base().clone(), runtime.handle().clone());
-            let imports = Arc::new(Imports::default()).caught_up(store.base()).await?;
-            let erasures = ErasureLog::open(&store).await?.refresh().await?;
-            Snapshot::take(&store, &shelf, &config.history, &imports, erasures, tenant).await
-        })?;
+        let history = runtime.block_on(async { History::open(config.history.clone(), &store().await?).await })?;
+        let snapshot = runtime.block_on(history.snapshot(tenant))?;
         Inspection::new(&funnel, &args.user, &snapshot)?
     } else {
         ensure!(
@@ -112,7 +107,7 @@ impl Archive for InFiles<'_> {
     ) -> Result<Option<Millis>> {
         let visit = Mutex::new(visit);
         self.read(true, &|event| match ids.contains(&event.user_key()) {
-            true => StoredEvent::new(event, 0, 0, 0).map(|event| visit.lock()(&event)),
+            true => StoredEvent::new(event, RecordPosition::default(), 0).map(|event| visit.lock()(&event)),
             false => Ok(()),
         })
     }

@@ -5,7 +5,7 @@ use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType, UInt32T
 use arrow_array::{Array, ArrowPrimitiveType, BooleanArray, RecordBatch, StringViewArray, cast::AsArray};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Coded;
+use super::parquet_file::Coded;
 use crate::model::identity::{IDENTIFY_TYPES, Id, Links, Merge};
 use crate::model::{Event, Millis};
 
@@ -21,6 +21,7 @@ pub mod name {
     pub const TIME: &str = "time";
     pub const RESTAMPED: &str = "restamped";
     pub const FINGERPRINT: &str = "fingerprint";
+    pub const TOPIC: &str = "topic";
     pub const PARTITION: &str = "partition";
     pub const OFFSET: &str = "offset";
     pub const ORDINAL: &str = "ordinal";
@@ -29,10 +30,10 @@ pub mod name {
     pub const FIELD: &str = "field.";
 
     /// Whose event it is, and what erasures go by.
-    pub const WHOSE: [&str; 7] = [TENANT, USER, ANONYMOUS, LINKED_ID, ALIAS, TIME, OFFSET];
+    pub const WHOSE: [&str; 9] = [TENANT, USER, ANONYMOUS, LINKED_ID, ALIAS, TIME, TOPIC, PARTITION, OFFSET];
     pub const LINK: [&str; 4] = [LINKED_ID, ALIAS, ALIAS_DEVICE, EVENT_TYPE];
     /// All that an event is made of.
-    pub const ALL: [&str; 14] = [
+    pub const ALL: [&str; 15] = [
         TENANT,
         USER,
         ANONYMOUS,
@@ -43,11 +44,17 @@ pub mod name {
         TIME,
         RESTAMPED,
         FINGERPRINT,
+        TOPIC,
         PARTITION,
         OFFSET,
         ORDINAL,
         BODY,
     ];
+
+    /// Whether a column has few distinct texts, and is read as a dictionary.
+    pub fn is_coded(column: &str) -> bool {
+        [TENANT, EVENT_TYPE, TOPIC].contains(&column) || column.starts_with(FIELD)
+    }
 }
 
 /// What the batch path knows a user by. Sorted files have it beside the id, which most questions then need not
@@ -56,6 +63,16 @@ pub mod name {
 pub fn user_hash(id: &str) -> (u64, u32) {
     let hash = xxh3_128(id.as_bytes());
     ((hash >> 64) as u64, hash as u32)
+}
+
+/// Where an event's record is in the input.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RecordPosition<'a> {
+    /// Empty for files and imports, and in format 1.
+    pub topic: &'a str,
+    /// Negative for an import.
+    pub partition: i32,
+    pub offset: i64,
 }
 
 /// One row.
@@ -70,9 +87,7 @@ pub struct StoredEvent<'a> {
     /// `time` is not the `timestamp` as sent.
     pub restamped: bool,
     pub fingerprint: u64,
-    /// Negative for an import.
-    pub partition: i32,
-    pub offset: i64,
+    pub position: RecordPosition<'a>,
     /// The event's place among those of its record.
     pub ordinal: i32,
     pub body: &'a str,
@@ -80,24 +95,11 @@ pub struct StoredEvent<'a> {
 
 impl<'a> StoredEvent<'a> {
     #[inline]
-    pub fn new(event: &Event<'a>, partition: i32, offset: i64, ordinal: i32) -> Result<Self> {
+    pub fn new(event: &Event<'a>, position: RecordPosition<'a>, ordinal: i32) -> Result<Self> {
         let Event { tenant, user, anonymous, links, event_type, time, .. } = *event;
         let (restamped, fingerprint) = (event.sent != Some(time), event.fingerprint());
         let body = simdutf8::basic::from_utf8(event.body)?;
-        Ok(Self {
-            tenant,
-            user,
-            anonymous,
-            links,
-            event_type,
-            time,
-            restamped,
-            fingerprint,
-            partition,
-            offset,
-            ordinal,
-            body,
-        })
+        Ok(Self { tenant, user, anonymous, links, event_type, time, restamped, fingerprint, position, ordinal, body })
     }
 
     pub fn sender(&self) -> Id<'a> {
@@ -109,7 +111,6 @@ impl<'a> StoredEvent<'a> {
 pub struct Columns<'a> {
     pub tenant: Coded<'a>,
     pub time: &'a [Millis],
-    pub offset: &'a [i64],
     pub event_type: Option<Coded<'a>>,
     pub fingerprint: &'a [u64],
     user: Option<&'a StringViewArray>,
@@ -121,7 +122,9 @@ pub struct Columns<'a> {
     alias: Option<&'a BooleanArray>,
     /// Format 1 has no such column.
     alias_device: Option<&'a StringViewArray>,
+    topic: Option<Coded<'a>>,
     partition: &'a [i32],
+    offset: &'a [i64],
     ordinal: &'a [i32],
     body: Option<&'a StringViewArray>,
 }
@@ -150,6 +153,7 @@ impl<'a> Columns<'a> {
             linked_id: texts(name::LINKED_ID),
             alias: flags(name::ALIAS),
             alias_device: texts(name::ALIAS_DEVICE),
+            topic: coded(name::TOPIC),
             partition: numbers::<Int32Type>(batch, name::PARTITION),
             ordinal: numbers::<Int32Type>(batch, name::ORDINAL),
             body: texts(name::BODY),
@@ -216,6 +220,12 @@ impl<'a> Columns<'a> {
         self.body.map_or("", |bodies| bodies.value(row))
     }
 
+    /// Needs [`name::WHOSE`].
+    pub(super) fn position(&self, row: usize) -> RecordPosition<'a> {
+        let topic = self.topic.as_ref().map_or("", |topics| topics.text(row));
+        RecordPosition { topic, partition: self.partition[row], offset: self.offset[row] }
+    }
+
     /// Needs all columns.
     pub(super) fn event(&self, row: usize) -> StoredEvent<'a> {
         StoredEvent {
@@ -227,8 +237,7 @@ impl<'a> Columns<'a> {
             time: self.time[row],
             restamped: self.is_restamped(row),
             fingerprint: self.fingerprint[row],
-            partition: self.partition[row],
-            offset: self.offset[row],
+            position: self.position(row),
             ordinal: self.ordinal[row],
             body: self.body(row),
         }

@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use anyhow::Result;
 use hashbrown::HashSet;
 
-use super::about::{About, MIXED, StoredFile};
 use super::columns::{Columns, StoredEvent, name, user_hash};
+use super::compaction_plan::CompactionTask;
+use super::erasures::Erasures;
+use super::file_reader::EventFileReader;
+use super::file_stats::{FileStats, MIXED, StoredFile};
 use super::file_writer::FileWriter;
+use super::metrics;
 use super::promotion::Promotion;
-use super::upkeep::Task;
-use super::{Erasures, Shelf, metrics};
 use crate::model::identity::Links;
 use crate::model::{DAY, Day, Millis, check_id};
 use crate::store::{EventChanges, NewEventFile};
@@ -22,7 +24,7 @@ const ROW_GROUP_ROWS: usize = 8192;
 const SAMPLED_BODIES: usize = 512;
 
 pub struct Compactor {
-    pub shelf: Shelf,
+    pub reader: EventFileReader,
     pub erasures: Arc<Erasures>,
     /// Older events are dropped.
     pub horizon: Millis,
@@ -31,28 +33,34 @@ pub struct Compactor {
 }
 
 impl Compactor {
-    pub fn run(&self, task: &Task) -> Result<EventChanges> {
+    pub fn run(&self, task: &CompactionTask) -> Result<EventChanges> {
         match task {
-            Task::Drop(file) => Ok(EventChanges { removed: vec![file.name.clone()], ..EventChanges::default() }),
-            Task::Rewrite(files) => self.rewrite(files),
-            Task::Purge(file) if self.holds_erased(file)? => self.rewrite(std::slice::from_ref(file)),
-            Task::Purge(file) => {
-                let about = About { erased_through: self.erasures.settled(), ..file.about.clone() };
-                Ok(EventChanges { relabelled: vec![(file.name.clone(), about.to_json())], ..EventChanges::default() })
+            CompactionTask::Drop(file) => {
+                Ok(EventChanges { removed: vec![file.name.clone()], ..EventChanges::default() })
+            }
+            CompactionTask::Rewrite(files) => self.rewrite(files, None),
+            CompactionTask::Purge(file) if self.holds_erased(file)? => {
+                self.rewrite(std::slice::from_ref(file), Some(crate::now()))
+            }
+            CompactionTask::Purge(file) => {
+                let stats = FileStats {
+                    erased_through: self.erasures.settled(),
+                    purged_at: Some(crate::now()),
+                    ..file.stats.clone()
+                };
+                Ok(EventChanges { relabelled: vec![(file.name.clone(), stats.to_json())], ..EventChanges::default() })
             }
         }
     }
 
     /// Events of an erasure that is not settled stay: it may yet find links in them.
     fn is_erased(&self, file: &StoredFile, columns: &Columns<'_>, row: usize) -> bool {
-        let user = columns.sender(row).key(columns.tenant.text(row));
-        let (offset, time) = (columns.offset[row], columns.time[row]);
-        self.erasures.covers_through(self.erasures.settled(), user, file.partition, offset, time)
+        self.erasures.covers_row(self.erasures.settled(), file, columns, row)
     }
 
     fn holds_erased(&self, file: &StoredFile) -> Result<bool> {
         let mut found = false;
-        self.shelf.read(file, &name::WHOSE, |batch| {
+        self.reader.read(file, &name::WHOSE, |batch| {
             let columns = Columns::of(batch)?;
             found = found || columns.rows().any(|row| self.is_erased(file, &columns, row));
             Ok(())
@@ -60,11 +68,10 @@ impl Compactor {
         Ok(found)
     }
 
-    fn rewrite(&self, files: &[StoredFile]) -> Result<EventChanges> {
+    fn rewrite(&self, files: &[StoredFile], purged_at: Option<Millis>) -> Result<EventChanges> {
         let mut batches = Vec::new();
         for file in files {
-            self.shelf.verify(file)?;
-            self.shelf.read(file, &name::ALL, |batch| {
+            self.reader.read(file, &name::ALL, |batch| {
                 batches.push((file, batch.clone()));
                 Ok(())
             })?;
@@ -78,17 +85,21 @@ impl Compactor {
             }
         }
 
-        let (mut added, mut mixed) = (Vec::new(), Vec::new());
+        let stamp = files.iter().map(|file| file.stats.stamp).max().unwrap_or(0);
+        let stats_in =
+            |folder| FileStats { erased_through: self.erasures.settled(), purged_at, ..FileStats::new(folder, stamp) };
+        let mut added = Vec::new();
+        let mut mixed = Vec::new();
         for ((tenant, day), mut events) in days {
             self.keep_first_links(&mut events);
             if events.len() >= OWN_FILE_ROWS && check_id("tenant", tenant).is_ok() {
-                added.push(self.write(format!("tenant={tenant}/date={}", day.date()), &events)?);
+                added.push(self.write(stats_in(format!("tenant={tenant}/date={}", day.date())), &events)?);
             } else {
                 mixed.extend(events);
             }
         }
         if !mixed.is_empty() {
-            added.push(self.write(MIXED.to_owned(), &mixed)?);
+            added.push(self.write(stats_in(MIXED.to_owned()), &mixed)?);
         }
         let added = added.into_iter().map(FileWriter::finish).collect::<Result<Vec<NewEventFile>>>()?;
         Ok(EventChanges {
@@ -100,8 +111,8 @@ impl Compactor {
 
     /// Most events repeat their user's link. Every question reads the links of all dates, and needs each once a day.
     fn keep_first_links(&self, events: &mut [StoredEvent<'_>]) {
-        // An erasure that is not settled may take a user's first link and leave a later one.
-        let is_safe = |event: &StoredEvent<'_>| !self.erasures.names(event.sender().key(event.tenant));
+        // An erasure that goes by time or offset may take a user's first link and leave a later one.
+        let is_safe = |event: &StoredEvent<'_>| self.erasures.of_user(event.sender().key(event.tenant)).is_empty();
         let mut linked: Vec<_> = events.iter_mut().filter(|event| !event.links.is_empty() && is_safe(event)).collect();
         linked.sort_unstable_by_key(|event| event.time);
         let mut seen = HashSet::new();
@@ -112,22 +123,25 @@ impl Compactor {
         }
     }
 
-    fn write(&self, folder: String, events: &[StoredEvent<'_>]) -> Result<FileWriter> {
+    fn write(&self, stats: FileStats, events: &[StoredEvent<'_>]) -> Result<FileWriter> {
         // Events with links come first, whatever their type, so that a reader of links can skip the rest.
         let mut kinds = BTreeMap::<(&str, Option<&str>), Vec<&StoredEvent<'_>>>::new();
         for event in events {
             kinds.entry((event.tenant, event.links.is_empty().then_some(event.event_type))).or_default().push(event);
         }
         let sample = events.iter().step_by(events.len().div_ceil(SAMPLED_BODIES)).map(|event| event.body);
-        let about = About::new(folder, self.erasures.settled());
-        let mut file = FileWriter::create(&self.dir, about, Promotion::choose(sample), 1)?;
-        for mut events in kinds.into_values() {
-            events.sort_by_cached_key(|event| (user_hash(event.user), event.time));
-            events.into_iter().try_for_each(|event| file.append(event))?;
+        let mut file = FileWriter::create(&self.dir, stats, Promotion::choose(sample), 1)?;
+        for events in kinds.into_values() {
+            let mut order: Vec<_> =
+                (0u32..).zip(&events).map(|(at, event)| (user_hash(event.user), event.time, at)).collect();
+            order.sort_unstable();
+            for (hash, _, at) in order {
+                file.append_hashed(events[at as usize], hash)?;
+            }
             file.end_row_group_of(ROW_GROUP_ROWS)?;
         }
         file.end_row_group_of(1)?;
-        metrics::COMPACTED.inc_by(file.about.rows);
+        metrics::COMPACTED.inc_by(file.stats.rows);
         Ok(file)
     }
 }

@@ -1,54 +1,106 @@
-//! The numbered list of users whose events are to be forgotten.
+//! The numbered list of users whose events are to be forgotten, and which events each entry covers.
+//!
+//! A partition applies erasure `n` to its live state at some moment, and stamps every file that it writes from then on
+//! with `n`. The erasure covers its users' rows in the files with a lower stamp. Those are just the events that left the
+//! live state, so the two paths agree.
+//!
+//! ```text
+//! log      ana bob ana │ ana bob      erasure 1, of ana, is applied at the bar
+//! files    stamp 0     │ stamp 1      ana's first two events are covered; her third counts anew
+//! ```
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::Result;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
-use super::StoredFile;
+use super::columns::{Columns, RecordPosition};
+use super::file_stats::StoredFile;
 use crate::model::{Millis, UserKey};
-use crate::store::{Documents, Store};
 
-/// A request to erase a user, or the sequel that settles one.
+/// A request to erase some people, or the follow-up that settles one.
 ///
-/// A request has the ids that stored events link to the user at that moment. Its sequel comes once checkpoints hold all
-/// the events that it covers, and has the ids that only those link. Ids are kept as hashes.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A request has the ids that stored events link to those people at that moment. Its follow-up comes once checkpoints
+/// hold all the events that it covers, and has the ids that only those link. Ids are kept as hashes.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Erasure {
-    #[serde(skip)]
     pub number: u64,
-    /// In a sequel, the number of its request.
+    /// In a follow-up, the number of its request.
     pub settles: Option<u64>,
     pub tenant: String,
-    /// In a request, the user comes first.
+    /// The user ids and anonymous ids to erase.
     pub users: Vec<UserKey>,
-    /// Without this, as in format 1, each key stands for the user id and the anonymous id of its text.
-    #[serde(default)]
-    pub separates_ids: bool,
+    /// Those that the request named.
+    pub named: Vec<UserKey>,
+    /// A named user id that no stored event had. If that stays so, the anonymous id of the same text was meant.
+    pub undecided: Option<UserKey>,
     pub requested_at: Millis,
-    /// The log that `ends` are offsets of.
-    pub log: String,
-    /// Each partition's end at the request. Events from there on count anew.
-    pub ends: Vec<i64>,
+    /// Where each input partition ended at the request. A partition applies the erasure no sooner.
+    pub ends: Vec<InputEnd>,
+    pub bound: ErasureBound,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InputEnd {
+    /// Empty for files.
+    pub topic: String,
+    pub partition: u32,
+    /// The first offset that did not exist yet.
+    pub offset: i64,
+}
+
+/// What tells the partitions' events that an erasure covers from those that count anew. Imports always go by time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ErasureBound {
+    /// The stamp of the file that holds the event.
+    #[default]
+    Stamp,
+    /// The event's offset is below the end. Format 1 wrote these.
+    Offset,
+    /// The event's time is not after the request. The erasure was made for another log, and has no `ends`.
+    Time,
 }
 
 impl Erasure {
+    /// Where an input partition ended at the request, if it existed.
+    pub fn end_of(&self, topic: &str, partition: u32) -> Option<i64> {
+        // Rows of format 1 name no topic, and there was only one.
+        let is_it = |end: &&InputEnd| end.partition == partition && (topic.is_empty() || end.topic == topic);
+        self.ends.iter().find(is_it).map(|end| end.offset)
+    }
+
+    /// Whether the file may still hold an event that this erases.
+    pub fn may_touch(&self, file: &StoredFile) -> bool {
+        let stats = &file.stats;
+        let has_earlier_events = match (file.partition, self.bound) {
+            (Some(_), ErasureBound::Stamp) => stats.stamp < self.number,
+            (Some(partition), ErasureBound::Offset) => {
+                self.end_of("", partition).is_none_or(|end| stats.first_offset < end)
+            }
+            _ => stats.oldest <= self.requested_at,
+        };
+        has_earlier_events
+            && stats.erased_through < self.number
+            && !self.users.is_empty()
+            && stats.may_have_tenant(&self.tenant)
+    }
+
+    /// The number of the request: its own, or the one that it settles.
     fn request(&self) -> u64 {
         self.settles.unwrap_or(self.number)
     }
 
-    /// Whether a file of the request's tenant may still hold an event that it erases.
-    pub fn may_touch(&self, file: &StoredFile) -> bool {
-        let about = &file.about;
-        self.number > about.erased_through && self.reaches(file.partition, about.first_offset, about.oldest)
-    }
-
-    /// Imported events, and those of another log, have no offset to go by.
-    pub fn reaches(&self, partition: Option<u32>, offset: i64, time: Millis) -> bool {
-        let end = partition.and_then(|partition| self.ends.get(partition as usize));
-        end.map_or(time <= self.requested_at, |end| offset < *end)
+    /// Whether an event of one of its users is covered. `stamp` is that of the event's file; none for an import.
+    fn reaches(&self, stamp: Option<u64>, position: RecordPosition<'_>, time: Millis) -> bool {
+        match (stamp, self.bound) {
+            (Some(stamp), ErasureBound::Stamp) => stamp < self.number,
+            (Some(_), ErasureBound::Offset)
+                if let Some(end) = self.end_of(position.topic, position.partition as u32) =>
+            {
+                position.offset < end
+            }
+            _ => time <= self.requested_at,
+        }
     }
 }
 
@@ -57,9 +109,10 @@ pub struct Erasures {
     /// In the order of their numbers.
     all: Vec<Arc<Erasure>>,
     by_user: HashMap<UserKey, Vec<Arc<Erasure>>>,
-    /// Requests, in order.
+    /// Those that have users, in order.
     by_tenant: HashMap<String, Vec<Arc<Erasure>>>,
-    newest: HashMap<String, u64>,
+    /// By the number of the request.
+    follow_ups: HashMap<u64, Arc<Erasure>>,
     unsettled: BTreeSet<u64>,
 }
 
@@ -70,10 +123,10 @@ impl Erasures {
     }
 
     pub fn after(&self, number: u64) -> &[Arc<Erasure>] {
-        &self.all[self.all.partition_point(|erasure| erasure.number <= number)..]
+        above(&self.all, number)
     }
 
-    /// Every request up to this number has its sequel.
+    /// Every request up to this number has its follow-up.
     pub fn settled(&self) -> u64 {
         self.unsettled.first().map_or(self.number(), |first| first - 1)
     }
@@ -86,129 +139,80 @@ impl Erasures {
         self.after(number.checked_sub(1)?).first().filter(|found| found.number == number && found.settles.is_none())
     }
 
-    pub fn sequel_of(&self, request: u64) -> Option<&Arc<Erasure>> {
-        self.after(request).iter().find(|erasure| erasure.settles == Some(request))
+    /// A tenant's requests, in order.
+    pub fn requests_of(&self, tenant: &str) -> impl DoubleEndedIterator<Item = &Arc<Erasure>> {
+        self.by_tenant.get(tenant).into_iter().flatten().filter(|erasure| erasure.settles.is_none())
+    }
+
+    pub fn follow_up_of(&self, request: u64) -> Option<&Arc<Erasure>> {
+        self.follow_ups.get(&request)
     }
 
     /// The number of the newest entry that erased any of a tenant's users; 0 if none has.
     pub fn newest_of(&self, tenant: &str) -> u64 {
-        self.newest.get(tenant).copied().unwrap_or(0)
+        self.by_tenant.get(tenant).and_then(|all| all.last()).map_or(0, |erasure| erasure.number)
     }
 
-    /// Whether any erasure is of this user.
-    pub fn names(&self, user: UserKey) -> bool {
-        self.by_user.contains_key(&user)
-    }
-
-    /// Whether the event at this offset of a partition is erased.
+    /// The entries that erase this id.
     #[inline]
-    pub fn covers(&self, user: UserKey, partition: u32, offset: i64, time: Millis) -> bool {
-        !self.all.is_empty() && self.covers_through(u64::MAX, user, Some(partition), offset, time)
+    pub fn of_user(&self, user: UserKey) -> &[Arc<Erasure>] {
+        self.by_user.get(&user).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether a request up to `last`, or its sequel, erases the event.
-    pub fn covers_through(&self, last: u64, user: UserKey, partition: Option<u32>, offset: i64, time: Millis) -> bool {
-        let mut erasures = self.by_user.get(&user).into_iter().flatten();
-        erasures.any(|erasure| erasure.request() <= last && erasure.reaches(partition, offset, time))
+    /// The number of the last entry up to `last` that erases this id; 0 if none does.
+    pub fn last_naming(&self, user: UserKey, last: u64) -> u64 {
+        self.of_user(user).iter().map(|erasure| erasure.number).rfind(|number| *number <= last).unwrap_or(0)
     }
 
-    /// Whether the file may hold an event that a request up to `last` erases.
+    /// Whether an event is erased that a partition read when it had applied the erasures up to `applied`.
+    #[inline]
+    pub fn covers(&self, user: UserKey, applied: u64, position: RecordPosition<'_>, time: Millis) -> bool {
+        self.of_user(user).iter().any(|erasure| erasure.reaches(Some(applied), position, time))
+    }
+
+    /// Whether an event from outside the store, such as a row in ClickHouse, is erased.
+    pub fn covers_time(&self, user: UserKey, time: Millis) -> bool {
+        self.of_user(user).iter().any(|erasure| time <= erasure.requested_at)
+    }
+
+    /// Whether a request up to `last`, or its follow-up, erases a row of the file. Needs the columns `WHOSE`.
+    pub fn covers_row(&self, last: u64, file: &StoredFile, columns: &Columns<'_>, row: usize) -> bool {
+        let stamp = file.partition.map(|_| file.stats.stamp);
+        let mut of_sender = self.of_user(columns.sender(row).key(columns.tenant.text(row))).iter();
+        of_sender.any(|it| it.request() <= last && it.reaches(stamp, columns.position(row), columns.time[row]))
+    }
+
+    /// Whether the file may hold an event that an entry up to `last` erases.
     pub fn may_touch(&self, file: &StoredFile, last: u64) -> bool {
-        // A later request reaches all that an earlier one does.
-        let touches = |requests: &Vec<Arc<Erasure>>| {
-            let known = &requests[..requests.partition_point(|request| request.number <= last)];
-            known.last().is_some_and(|request| request.may_touch(file))
+        let touches = |entries: &Vec<Arc<Erasure>>| {
+            let unapplied = above(entries, file.stats.erased_through).iter().rev();
+            unapplied.skip_while(|erasure| erasure.number > last).any(|erasure| erasure.may_touch(file))
         };
-        match &file.about.tenants {
+        match &file.stats.tenants {
             Some(tenants) => tenants.iter().filter_map(|tenant| self.by_tenant.get(tenant)).any(touches),
-            None => self.by_tenant.values().any(touches),
+            None => touches(&self.all),
         }
     }
 
-    fn add(&mut self, erasure: Erasure) {
+    /// Its number must be above all others.
+    pub fn add(&mut self, erasure: Erasure) {
         let erasure = Arc::new(erasure);
-        match erasure.settles {
-            Some(request) => drop(self.unsettled.remove(&request)),
-            None => {
-                self.unsettled.insert(erasure.number);
-                self.by_tenant.entry_ref(&erasure.tenant).or_default().push(Arc::clone(&erasure));
-            }
+        if let Some(request) = erasure.settles {
+            self.unsettled.remove(&request);
+            self.follow_ups.insert(request, Arc::clone(&erasure));
+        } else {
+            self.unsettled.insert(erasure.number);
         }
         if !erasure.users.is_empty() {
-            self.newest.insert(erasure.tenant.clone(), erasure.number);
+            self.by_tenant.entry_ref(&erasure.tenant).or_default().push(Arc::clone(&erasure));
         }
-        erasure.users.iter().for_each(|user| self.by_user.entry(*user).or_default().push(Arc::clone(&erasure)));
+        for user in &erasure.users {
+            self.by_user.entry(*user).or_default().push(Arc::clone(&erasure));
+        }
         self.all.push(erasure);
     }
 }
 
-/// The list in the store, and this process's copy of it.
-#[derive(Debug)]
-pub struct ErasureLog {
-    documents: Documents,
-    log: String,
-    known: watch::Sender<Arc<Erasures>>,
-}
-
-impl ErasureLog {
-    pub async fn open(store: &Store) -> Result<Self> {
-        // Files are read from their start by each generation, and may be others by then.
-        let log = match store.stream() {
-            stream if stream.topic.is_empty() => store.generation().to_string(),
-            stream => format!("{}/{}", stream.topic, stream.topic_id),
-        };
-        let opened = Self { documents: store.documents("erasures"), log, known: watch::Sender::default() };
-        opened.refresh().await?;
-        Ok(opened)
-    }
-
-    pub fn watch(&self) -> watch::Receiver<Arc<Erasures>> {
-        self.known.subscribe()
-    }
-
-    /// The list as the store has it now.
-    pub async fn refresh(&self) -> Result<Arc<Erasures>> {
-        let known = self.known.borrow().number();
-        let new = self.documents.after::<Erasure>(known).await?;
-        self.known.send_if_modified(|erasures| {
-            let known = erasures.number();
-            for (number, mut erasure) in new.into_iter().filter(|(number, _)| *number > known) {
-                if !erasure.separates_ids {
-                    erasure.users = erasure.users.iter().flat_map(|key| [*key, key.namesake()]).collect();
-                }
-                let ends = if erasure.log == self.log { erasure.ends } else { Vec::new() };
-                Arc::make_mut(erasures).add(Erasure { number, ends, ..erasure });
-            }
-            erasures.number() > known
-        });
-        Ok(Arc::clone(&self.known.borrow()))
-    }
-
-    /// Adds a request, and gives its number.
-    pub async fn request(&self, tenant: &str, users: Vec<UserKey>, ends: Vec<i64>) -> Result<u64> {
-        let (tenant, log) = (tenant.to_owned(), self.log.clone());
-        let erasure = Erasure {
-            number: 0,
-            settles: None,
-            tenant,
-            users,
-            separates_ids: true,
-            requested_at: crate::now(),
-            log,
-            ends,
-        };
-        self.documents.append(&erasure).await
-    }
-
-    /// Adds the sequel of a request, unless another process has.
-    pub async fn settle(&self, request: &Erasure, more_users: Vec<UserKey>) -> Result<()> {
-        let sequel = Erasure { settles: Some(request.number), users: more_users, ..request.clone() };
-        loop {
-            let known = self.refresh().await?;
-            if !known.unsettled.contains(&request.number) {
-                return Ok(());
-            }
-            self.documents.create(known.number() + 1, &sequel).await?;
-        }
-    }
+fn above(entries: &[Arc<Erasure>], number: u64) -> &[Arc<Erasure>] {
+    &entries[entries.partition_point(|erasure| erasure.number <= number)..]
 }

@@ -1,7 +1,7 @@
 //! Writes one file of stored events.
 
 use std::fs::{File, Permissions};
-use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+use std::{io::Write, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use arrow_array::builder::{
@@ -14,8 +14,9 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tempfile::TempPath;
 
-use super::about::{About, RECENT};
-use super::columns::{StoredEvent, name, user_hash};
+use super::checksums::{Checksum, ChunkChecksums};
+use super::columns::{StoredEvent, name};
+use super::file_stats::{FileStats, RECENT};
 use super::promotion::Promotion;
 use crate::model::identity::Links;
 use crate::store::NewEventFile;
@@ -30,36 +31,53 @@ const RECENT_LEVEL: i32 = -3;
 const SORTED_LEVEL: i32 = 1;
 
 pub struct FileWriter {
-    out: ArrowWriter<File>,
+    /// Encodes into memory. Each finished row group is hashed there, and then goes to `file`.
+    out: ArrowWriter<Vec<u8>>,
+    file: File,
+    groups_written: usize,
+    checksums: ChunkChecksums,
     /// Removes the file unless it is finished.
     path: TempPath,
     batch: Builders,
-    pub about: About,
+    pub stats: FileStats,
 }
 
 impl FileWriter {
     /// Up to `writers` files are written at once.
-    pub fn create(dir: &Path, about: About, promotion: Promotion, writers: usize) -> Result<Self> {
+    pub fn create(dir: &Path, stats: FileStats, promotion: Promotion, writers: usize) -> Result<Self> {
         // A store in a folder keeps the file's mode, which the umask should decide as it does for the rest.
         let created =
             tempfile::Builder::new().suffix(".parquet").permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
         let (file, path) = created.with_context(|| format!("cannot write events to {}", dir.display()))?.into_parts();
-        let (is_sorted, group_bytes) =
-            (about.folder != RECENT, (ALL_GROUPS_BYTES / writers).clamp(BATCH_BYTES, GROUP_BYTES));
+        let is_sorted = stats.folder != RECENT;
+        let group_bytes = (ALL_GROUPS_BYTES / writers).clamp(BATCH_BYTES, GROUP_BYTES);
         let mut batch = Builders { promotion, user_hash: is_sorted.then(Default::default), ..Builders::default() };
         let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
         let options = options.with_properties(properties(is_sorted, group_bytes)?);
         Ok(Self {
-            out: ArrowWriter::try_new_with_options(file, batch.finish()?.schema(), options)?,
+            out: ArrowWriter::try_new_with_options(Vec::new(), batch.finish()?.schema(), options)?,
+            file,
+            groups_written: 0,
+            checksums: ChunkChecksums::default(),
             path,
             batch,
-            about,
+            stats,
         })
+    }
+
+    /// For a sorted file. `hash` is the [`super::columns::user_hash`] of the event's user.
+    #[inline]
+    pub fn append_hashed(&mut self, event: &StoredEvent<'_>, (high, low): (u64, u32)) -> Result<()> {
+        if let Some((highs, lows)) = &mut self.batch.user_hash {
+            highs.append_value(high);
+            lows.append_value(low);
+        }
+        self.append(event)
     }
 
     #[inline]
     pub fn append(&mut self, event: &StoredEvent<'_>) -> Result<()> {
-        self.about.add(event);
+        self.stats.add(event);
         self.batch.append(event);
         if self.batch.body.values_slice().len() >= BATCH_BYTES { self.write_batch() } else { Ok(()) }
     }
@@ -69,19 +87,36 @@ impl FileWriter {
         if self.out.in_progress_rows() + self.batch.body.len() >= rows {
             self.write_batch()?;
             self.out.flush()?;
+            self.write_finished_groups()?;
         }
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<NewEventFile> {
-        self.write_batch()?;
+        self.end_row_group_of(1)?;
         self.out.append_key_value_metadata(self.batch.promotion.footer_entry());
-        self.out.close()?;
-        Ok(NewEventFile { local: self.path.keep()?, about: self.about.to_json(), folder: self.about.folder })
+        self.out.append_key_value_metadata(self.checksums.footer_entry());
+        let footer = self.out.into_inner()?;
+        self.file.write_all(&footer)?;
+        self.stats.footer = Some(Checksum::of(&footer));
+        Ok(NewEventFile { local: self.path.keep()?, about: self.stats.to_json(), folder: self.stats.folder })
     }
 
     fn write_batch(&mut self) -> Result<()> {
-        Ok(self.out.write(&self.batch.finish()?)?)
+        self.out.write(&self.batch.finish()?)?;
+        self.write_finished_groups()
+    }
+
+    fn write_finished_groups(&mut self) -> Result<()> {
+        if self.out.flushed_row_groups().len() == self.groups_written {
+            return Ok(());
+        }
+        self.out.sync()?;
+        let bytes = std::mem::take(self.out.inner_mut());
+        let start = (self.out.bytes_written() - bytes.len()) as u64;
+        self.checksums.add(&self.out.flushed_row_groups()[self.groups_written..], start, &bytes)?;
+        self.groups_written = self.out.flushed_row_groups().len();
+        Ok(self.file.write_all(&bytes)?)
     }
 }
 
@@ -123,6 +158,7 @@ struct Builders {
     time: TimestampMillisecondBuilder,
     restamped: BooleanBuilder,
     fingerprint: UInt64Builder,
+    topic: StringBuilder,
     partition: Int32Builder,
     offset: Int64Builder,
     ordinal: Int32Builder,
@@ -135,11 +171,6 @@ impl Builders {
     fn append(&mut self, event: &StoredEvent<'_>) {
         self.tenant.append_value(event.tenant);
         self.user.append_value(event.user);
-        if let Some((highs, lows)) = &mut self.user_hash {
-            let (high, low) = user_hash(event.user);
-            highs.append_value(high);
-            lows.append_value(low);
-        }
         self.anonymous.append_value(event.anonymous);
         let Links { device, merge } = event.links;
         self.linked_id.append_option(merge.map(|merge| merge.earlier.unwrap_or(event.user)).or(device));
@@ -149,8 +180,9 @@ impl Builders {
         self.time.append_value(event.time);
         self.restamped.append_value(event.restamped);
         self.fingerprint.append_value(event.fingerprint);
-        self.partition.append_value(event.partition);
-        self.offset.append_value(event.offset);
+        self.topic.append_option(Some(event.position.topic).filter(|topic| !topic.is_empty()));
+        self.partition.append_value(event.position.partition);
+        self.offset.append_value(event.position.offset);
         self.ordinal.append_value(event.ordinal);
         self.body.append_value(event.body);
         self.promotion.append(event.body);
@@ -169,6 +201,7 @@ impl Builders {
             Arc::new(self.time.finish().with_timezone_utc()),
             Arc::new(self.restamped.finish()),
             Arc::new(self.fingerprint.finish()),
+            Arc::new(self.topic.finish()),
             Arc::new(self.partition.finish()),
             Arc::new(self.offset.finish()),
             Arc::new(self.ordinal.finish()),
@@ -180,8 +213,9 @@ impl Builders {
             .iter_mut()
             .flat_map(|(highs, lows)| [Arc::new(highs.finish()) as ArrayRef, Arc::new(lows.finish())]);
         let columns = name::ALL.into_iter().zip(arrays).chain(name::USER_HASH.into_iter().zip(hashes));
-        let columns =
-            columns.map(|(column, array)| (column, array, [name::LINKED_ID, name::ALIAS_DEVICE].contains(&column)));
+        let columns = columns.map(|(column, array)| {
+            (column, array, [name::LINKED_ID, name::ALIAS_DEVICE, name::TOPIC].contains(&column))
+        });
         let promoted = self.promotion.finish().map(|(column, array)| (column, array, true));
         Ok(RecordBatch::try_from_iter_with_nullable(columns.chain(promoted))?)
     }

@@ -15,13 +15,16 @@ use tempfile::TempDir;
 use tokio::{runtime::Handle, task::spawn_blocking};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::about::{About, StoredFile};
-use super::columns::StoredEvent;
+use super::columns::{RecordPosition, StoredEvent};
 use super::compaction::Compactor;
-use super::upkeep::{self, Task};
+use super::compaction_plan::{self, CompactionTask};
+use super::compaction_thread::run_at_low_priority;
+use super::erasures::Erasures;
+use super::file_reader::EventFileReader;
+use super::file_stats::{FileStats, StoredFile};
+use super::settings::Settings;
 use super::writer::Recorder;
-use super::{Erasures, Settings, Shelf};
-use crate::model::{DAY, Event, HOUR, Millis, Vocabulary};
+use crate::model::{DAY, Event, HOUR, Millis, UserKey, Vocabulary};
 use crate::store::{EventChanges, EventFile, NewEventFile, Objects};
 
 const FOLDER: &str = "imports";
@@ -143,7 +146,7 @@ impl Imports {
     }
 
     /// Does for imported files what a [`super::Writer`] does for its partition's.
-    pub async fn keep_up(
+    pub(super) async fn compact(
         mut self,
         objects: &Objects,
         settings: &Settings,
@@ -151,13 +154,13 @@ impl Imports {
         clock: Option<Millis>,
         dir: &Path,
     ) -> Result<()> {
-        let tasks = upkeep::plan(self.files()?, &erasures, settings, clock, crate::now());
-        let (scratch, shelf) = (scratch_in(dir)?, Shelf::new(objects.clone(), Handle::current()));
+        let tasks = compaction_plan::plan(self.files()?, &erasures, settings, clock, crate::now());
+        let (scratch, reader) = (scratch_in(dir)?, EventFileReader::new(objects.clone(), Handle::current()));
         let compactor =
-            Arc::new(Compactor { shelf, erasures, horizon: settings.horizon(clock), dir: scratch.path().into() });
+            Arc::new(Compactor { reader, erasures, horizon: settings.horizon(clock), dir: scratch.path().into() });
         for task in tasks {
             let compactor = Arc::clone(&compactor);
-            let change = run(objects, move || upkeep::run_gently(&compactor, &task)).await?;
+            let change = run(objects, move || run_at_low_priority(&compactor, &task)).await?;
             self.commit(objects, &change).await?;
         }
         self.sweep(objects).await
@@ -226,17 +229,19 @@ impl Import {
         }
         let unsorted = |file: NewEventFile| {
             let name = file.local.strip_prefix(self.scratch.path())?.to_string_lossy().into_owned();
-            Ok(StoredFile { name, bytes: 0, checksum: None, partition: None, about: About::deserialize(file.about)? })
+            let bytes = file.local.metadata()?.len();
+            // The checksums in its footer serve in place of one for the whole.
+            Ok(StoredFile { name, bytes, checksum: 0, partition: None, stats: FileStats::deserialize(file.about)? })
         };
         let mut files = files.into_iter().map(unsorted).collect::<Result<Vec<_>>>()?;
-        files.sort_by_key(|file| file.about.oldest);
+        files.sort_by_key(|file| file.stats.oldest);
 
         let dir = self.scratch.path().to_owned();
-        let shelf = Shelf::new(Objects::in_folder(&dir)?, Handle::current());
-        let compactor = Arc::new(Compactor { shelf, erasures: Arc::default(), horizon: Millis::MIN, dir });
-        let sorts = upkeep::in_loads(files).into_iter().map(|load| {
+        let reader = EventFileReader::new(Objects::in_folder(&dir)?, Handle::current());
+        let compactor = Arc::new(Compactor { reader, erasures: Arc::default(), horizon: Millis::MIN, dir });
+        let sorts = compaction_plan::in_loads(files).into_iter().map(|load| {
             let compactor = Arc::clone(&compactor);
-            run(&self.objects, move || compactor.run(&Task::Rewrite(load)))
+            run(&self.objects, move || compactor.run(&CompactionTask::Rewrite(load)))
         });
         let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(4);
         let sorted: Vec<Change> =
@@ -257,10 +262,12 @@ pub struct ImportWriter<'a> {
 impl ImportWriter<'_> {
     pub fn append(&mut self, event: &Event<'_>) -> Result<()> {
         let Self { import, recorder, imported } = self;
-        let stored = StoredEvent::new(event, import.partition, import.next_offset.fetch_add(1, Relaxed), 0)?;
+        let offset = import.next_offset.fetch_add(1, Relaxed);
+        let stored = StoredEvent::new(event, RecordPosition { topic: "", partition: import.partition, offset }, 0)?;
         imported.events += 1;
         // The seed stands for the mapping: the same rows, read another way, are other events.
-        let seed = xxh3_64_with_seed(event.event_type.as_bytes(), event.user_key().0 ^ event.time as u64);
+        let user = UserKey::new(event.tenant, event.user);
+        let seed = xxh3_64_with_seed(event.event_type.as_bytes(), user.0 ^ event.time as u64);
         imported.digest = imported.digest.wrapping_add(xxh3_64_with_seed(event.body, seed));
         imported.clock = imported.clock.max(Some(event.clock));
         let is_sampled = imported.events.is_multiple_of(FIELD_SAMPLE);

@@ -2,10 +2,11 @@
 
 use std::{borrow::Cow, fs::File, ops::Range, os::unix::fs::FileExt, path::PathBuf, sync::Arc};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use arrow_array::{Array, RecordBatch, StringArray, cast::AsArray, types::Int32Type};
 use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
+use hashbrown::HashMap;
 use object_store::ObjectStore;
 use parquet::DecodeResult;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
@@ -14,6 +15,8 @@ use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
 };
 use tokio::runtime::Handle;
+
+use super::checksums::Checksum;
 
 const BATCH_ROWS: usize = 8192;
 /// The end of a remote file is fetched in one request, which holds its whole footer as a rule.
@@ -40,7 +43,7 @@ impl Blob {
         })
     }
 
-    fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub(super) fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let length = self.length()?;
         if ranges.iter().any(|range| range.start > range.end || range.end > length) {
             bail!("the file is cut short or damaged");
@@ -64,6 +67,8 @@ impl Blob {
 pub struct ParquetFile {
     blob: Blob,
     footer: ArrowReaderMetadata,
+    /// Of each column chunk, for funneld's own files.
+    checksums: Option<HashMap<Range<u64>, Checksum>>,
 }
 
 impl ParquetFile {
@@ -84,6 +89,10 @@ impl ParquetFile {
                 DecodeResult::Finished => bail!("the file has no Parquet footer"),
             }
         };
+        Self::with_footer(blob, metadata, is_coded)
+    }
+
+    pub(super) fn with_footer(blob: Blob, metadata: ParquetMetaData, is_coded: impl Fn(&str) -> bool) -> Result<Self> {
         let retyped = |field: &Arc<Field>| {
             Field::clone(field).with_data_type(match field.data_type() {
                 DataType::Utf8 if is_coded(field.name()) => {
@@ -97,7 +106,12 @@ impl ParquetFile {
         let schema = Schema::new(plain.fields().iter().map(retyped).collect::<Vec<_>>());
         let footer =
             ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new().with_schema(schema.into()))?;
-        Ok(Self { blob, footer })
+        Ok(Self { blob, footer, checksums: None })
+    }
+
+    /// From now on only whole column chunks are read, and only if they match.
+    pub(super) fn checked_by(self, checksums: HashMap<Range<u64>, Checksum>) -> Self {
+        Self { checksums: Some(checksums), ..self }
     }
 
     pub fn schema(&self) -> &Schema {
@@ -128,15 +142,25 @@ impl ParquetFile {
         let builder = builder.with_projection(mask).with_row_groups(row_groups).with_batch_size(BATCH_ROWS);
         let mut decoder = rows.into_iter().fold(builder, |builder, rows| builder.with_row_selection(rows)).build()?;
         if let Some(ranges) = ahead {
-            decoder.push_ranges(ranges.clone(), self.blob.read(&ranges)?)?;
+            decoder.push_ranges(ranges.clone(), self.fetch(&ranges)?)?;
         }
         loop {
             match decoder.try_decode()? {
-                DecodeResult::NeedsData(ranges) => decoder.push_ranges(ranges.clone(), self.blob.read(&ranges)?)?,
+                DecodeResult::NeedsData(ranges) => decoder.push_ranges(ranges.clone(), self.fetch(&ranges)?)?,
                 DecodeResult::Data(batch) => visit(&batch)?,
                 DecodeResult::Finished => return Ok(()),
             }
         }
+    }
+
+    fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let fetched = self.blob.read(ranges)?;
+        if let Some(checksums) = &self.checksums {
+            for (range, bytes) in ranges.iter().zip(&fetched) {
+                checksums.get(range).context("a column chunk has no checksum")?.verify(bytes)?;
+            }
+        }
+        Ok(fetched)
     }
 
     fn chunks(&self, row_groups: &[usize], mask: &ProjectionMask) -> Vec<Range<u64>> {

@@ -6,7 +6,9 @@ use arrow_array::{ArrayRef, builder::StringBuilder};
 use hashbrown::{HashMap, HashSet};
 use parquet::file::metadata::KeyValue;
 
-use super::{ParquetFile, columns::name};
+use super::checksums::footer_value;
+use super::columns::name;
+use super::parquet_file::ParquetFile;
 use crate::decode::{FieldReader, each_field};
 use crate::model::Value;
 
@@ -104,7 +106,6 @@ pub fn promoted_columns(file: &ParquetFile, fields: &[String]) -> Option<Vec<Str
     if fields.is_empty() {
         return Some(Vec::new());
     }
-    let entry = file.metadata().file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == FOOTER_KEY)?;
-    let columns: BTreeMap<String, String> = serde_json::from_str(entry.value.as_ref()?).ok()?;
+    let columns: BTreeMap<String, String> = serde_json::from_str(footer_value(file.metadata(), FOOTER_KEY)?).ok()?;
     fields.iter().map(|field| columns.get(field).cloned()).collect()
 }

@@ -4,9 +4,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use hashbrown::HashSet;
 
 use super::columns::{Columns, StoredEvent, name};
-use super::{Erasures, Imports, Settings, Shelf, StoredFile};
+use super::erasures::Erasures;
+use super::file_reader::EventFileReader;
+use super::file_stats::StoredFile;
+use super::imports::Imports;
+use super::row_groups::RowGroupStats;
+use super::settings::Settings;
 use crate::model::identity::Claim;
 use crate::model::{Millis, UserKey, Vocabulary};
 use crate::store::Store;
@@ -14,94 +20,184 @@ use crate::store::Store;
 /// The files of one tenant that each partition's newest checkpoint and the imports list.
 #[derive(Debug, Clone)]
 pub struct Snapshot {
-    pub shelf: Shelf,
+    pub reader: EventFileReader,
     pub tenant: String,
     pub files: Vec<StoredFile>,
     /// The stream's clock, as of these checkpoints and imports.
     pub clock: Option<Millis>,
     /// Older events are past the retention, though files may still hold them.
     pub horizon: Millis,
-    /// The time of the oldest event that is kept, of any tenant.
-    pub since: Option<Millis>,
-    /// By partition, the first offset that its checkpoint does not hold.
-    pub next_offsets: Vec<i64>,
+    /// The last erasure that every partition's checkpoint has applied.
+    pub erasures_applied: u64,
     pub erasures: Arc<Erasures>,
     /// The names in the tenant's imported events.
     pub imported_names: Vocabulary,
 }
 
 impl Snapshot {
-    pub async fn take(
+    pub(super) async fn take(
         store: &Store,
-        shelf: &Shelf,
+        reader: &EventFileReader,
         settings: &Settings,
         imports: &Imports,
         erasures: Arc<Erasures>,
         tenant: &str,
     ) -> Result<Self> {
         let manifests = try_join_all((0..store.partitions()).map(|partition| store.latest(partition))).await?;
-        let (mut files, mut clock, mut next_offsets) = (imports.files()?, imports.all.clock, Vec::new());
+        let mut files = imports.files()?;
+        let mut clock = imports.all.clock;
+        let mut erasures_applied = u64::MAX;
         for (partition, manifest) in (0..).zip(manifests) {
             let manifest = manifest.unwrap_or_default();
             files.extend(StoredFile::all(&manifest.events, Some(partition))?);
             let progress = manifest.progress.unwrap_or_default();
             clock = clock.max(progress.clock);
-            next_offsets.push(progress.next_offset);
+            erasures_applied = erasures_applied.min(progress.erasures_applied);
         }
         let horizon = settings.horizon(clock);
-        let since = files.iter().map(|file| file.about.oldest.max(horizon)).min();
-        files.retain(|file| file.about.newest >= horizon && file.about.may_have_tenant(tenant));
+        files.retain(|file| file.stats.newest >= horizon && file.stats.may_have_tenant(tenant));
         let imported_names = imports.all.tenants.get(tenant).map(|known| known.vocabulary.clone()).unwrap_or_default();
-        let (shelf, tenant) = (shelf.clone(), tenant.to_owned());
-        Ok(Self { shelf, tenant, files, clock, horizon, since, next_offsets, erasures, imported_names })
+        Ok(Self {
+            reader: reader.clone(),
+            tenant: tenant.to_owned(),
+            files,
+            clock,
+            horizon,
+            erasures_applied,
+            erasures,
+            imported_names,
+        })
+    }
+
+    /// The time of the tenant's oldest stored event, even if that is past the retention by now. Blocks.
+    pub fn oldest_time(&self) -> Result<Option<Millis>> {
+        let mut files: Vec<_> = self.files.iter().collect();
+        files.sort_by_key(|file| file.stats.oldest);
+        let mut oldest: Option<Millis> = None;
+        for file in files {
+            if oldest.is_some_and(|oldest| oldest <= file.stats.oldest) {
+                break;
+            }
+            let mut note = |time| oldest = Some(oldest.map_or(time, |oldest| oldest.min(time)));
+            if file.stats.tenants.as_ref().is_some_and(|tenants| tenants.len() == 1) {
+                note(file.stats.oldest);
+                continue;
+            }
+            // The file's own oldest event may be another tenant's.
+            self.read(
+                file,
+                &[name::TENANT, name::TIME],
+                |_| true,
+                |columns| {
+                    let ours = columns.rows().filter(|&row| columns.tenant.text(row) == self.tenant);
+                    ours.for_each(|row| note(columns.time[row]));
+                },
+            )?;
+        }
+        Ok(oldest)
     }
 
     /// Visits each claim that the erasure requests up to `last` leave. Blocks.
     pub fn each_claim(&self, last: u64, mut visit: impl FnMut(Claim<'_>)) -> Result<()> {
-        for file in self.files.iter().filter(|file| file.about.has_links) {
-            self.shelf.read(file, &[&name::WHOSE[..], &name::LINK].concat(), |batch| {
-                let columns = Columns::of(batch)?;
-                for (row, links) in columns.linking_rows() {
-                    if self.user_at(file, &columns, row, last).is_some() {
+        for file in self.files.iter().filter(|file| file.stats.has_links) {
+            self.read(
+                file,
+                &[&name::WHOSE[..], &name::LINK].concat(),
+                |group| group.may_hold_links(),
+                |columns| {
+                    for (row, links) in columns.linking_rows().filter(|&(row, _)| self.counts(last, file, columns, row))
+                    {
                         links.claims(columns.user(row), columns.time[row]).into_iter().for_each(&mut visit);
                     }
-                }
-                Ok(())
-            })?;
+                },
+            )?;
         }
         Ok(())
     }
 
-    /// Visits each event that was sent under an id that `is_wanted`. Blocks.
-    pub fn each_event(
-        &self,
-        is_wanted: impl Fn(UserKey) -> bool,
-        mut visit: impl FnMut(&StoredEvent<'_>),
-    ) -> Result<()> {
+    /// Those of `ids` under which an event was sent that the erasure requests up to `last` leave. The search ends once
+    /// it has found `enough`. Blocks.
+    pub fn senders_among(&self, last: u64, ids: HashSet<UserKey>, enough: UserKey) -> Result<HashSet<UserKey>> {
+        let mut files: Vec<_> = self.files.iter().collect();
+        files.sort_by_key(|file| std::cmp::Reverse(file.stats.newest));
+        let mut found = HashSet::new();
+        for file in files {
+            self.read(
+                file,
+                &name::WHOSE,
+                |_| true,
+                |columns| {
+                    found.extend(
+                        self.rows_of(&ids, last, file, columns).map(|row| columns.sender(row).key(&self.tenant)),
+                    );
+                },
+            )?;
+            if found.contains(&enough) {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Visits each event that was sent under one of `ids`. Blocks.
+    pub fn each_event(&self, ids: &HashSet<UserKey>, mut visit: impl FnMut(&StoredEvent<'_>)) -> Result<()> {
         for file in &self.files {
-            let rows = |columns: &Columns<'_>| -> Vec<_> {
-                columns
-                    .rows()
-                    .filter(|&row| self.user_at(file, columns, row, u64::MAX).is_some_and(&is_wanted))
-                    .collect()
-            };
+            // Most files have none, and their bodies need not be read.
             let mut has_any = false;
-            self.shelf
-                .read(file, &name::WHOSE, |batch| Columns::of(batch).map(|it| has_any |= !rows(&it).is_empty()))?;
+            self.read(
+                file,
+                &name::WHOSE,
+                |_| true,
+                |columns| {
+                    has_any |= self.rows_of(ids, u64::MAX, file, columns).next().is_some();
+                },
+            )?;
             if has_any {
-                self.shelf.read(file, &name::ALL, |batch| {
-                    Columns::of(batch).map(|it| rows(&it).into_iter().for_each(|row| visit(&it.event(row))))
-                })?;
+                self.read(
+                    file,
+                    &name::ALL,
+                    |_| true,
+                    |columns| {
+                        self.rows_of(ids, u64::MAX, file, columns).for_each(|row| visit(&columns.event(row)));
+                    },
+                )?;
             }
         }
         Ok(())
     }
 
-    /// The row's user, if the row is the tenant's and is neither expired nor erased by a request up to `last`.
-    fn user_at(&self, file: &StoredFile, columns: &Columns<'_>, row: usize, last: u64) -> Option<UserKey> {
-        let (offset, time) = (columns.offset[row], columns.time[row]);
-        (columns.tenant.text(row) == self.tenant && time >= self.horizon)
-            .then(|| columns.sender(row).key(&self.tenant))
-            .filter(|&user| !self.erasures.covers_through(last, user, file.partition, offset, time))
+    /// Visits some columns of the row groups that may hold the tenant's events and are `wanted`.
+    fn read(
+        &self,
+        file: &StoredFile,
+        columns: &[&str],
+        wanted: impl Fn(RowGroupStats<'_>) -> bool,
+        mut visit: impl FnMut(&Columns<'_>),
+    ) -> Result<()> {
+        self.reader.with(file, |opened| {
+            let groups = RowGroupStats::of_tenant(opened, &self.tenant).filter(|group| wanted(*group));
+            opened.read(columns, groups.map(|group| group.index).collect(), None, |batch| {
+                visit(&Columns::of(batch)?);
+                Ok(())
+            })
+        })
+    }
+
+    fn rows_of(
+        &self,
+        ids: &HashSet<UserKey>,
+        last: u64,
+        file: &StoredFile,
+        columns: &Columns<'_>,
+    ) -> impl Iterator<Item = usize> {
+        let is_theirs = |row: usize| ids.contains(&columns.sender(row).key(&self.tenant));
+        columns.rows().filter(move |&row| is_theirs(row) && self.counts(last, file, columns, row))
+    }
+
+    /// Whether the row is the tenant's, and is neither expired nor erased by a request up to `last`.
+    fn counts(&self, last: u64, file: &StoredFile, columns: &Columns<'_>, row: usize) -> bool {
+        columns.tenant.text(row) == self.tenant
+            && columns.time[row] >= self.horizon
+            && !self.erasures.covers_row(last, file, columns, row)
     }
 }

@@ -6,28 +6,37 @@ use anyhow::{Context, Result, bail};
 use hashbrown::HashSet;
 use tokio::sync::watch;
 
-use super::about::{About, RECENT, StoredFile};
-use super::columns::StoredEvent;
+use super::columns::{RecordPosition, StoredEvent};
 use super::compaction::Compactor;
+use super::compaction_plan::{self, MAX_REWRITE_BYTES};
+use super::compaction_thread::CompactionThread;
+use super::erasures::Erasures;
+use super::file_reader::EventFileReader;
+use super::file_stats::{FileStats, RECENT, StoredFile};
 use super::file_writer::FileWriter;
+use super::metrics;
 use super::promotion::Promotion;
-use super::upkeep::{self, Background};
-use super::{Erasures, Settings, Shelf, metrics};
+use super::settings::Settings;
 use crate::model::{Event, Millis};
 use crate::store::{EventChanges, EventFile, NewEventFile};
+
+/// One rewrite holds two recent files. The margin is more than any one event takes.
+const RECENT_FILE_BYTES: u64 = MAX_REWRITE_BYTES / 2 - (2 << 20);
 
 /// Fills recent files, each small enough to be sorted in memory.
 pub(super) struct Recorder {
     dir: PathBuf,
     /// How many may be at work in this process.
     recorders: usize,
+    /// What new files are stamped with.
+    stamp: u64,
     open: Option<FileWriter>,
     closed: Vec<NewEventFile>,
 }
 
 impl Recorder {
     pub fn new(dir: &Path, recorders: usize) -> Self {
-        Self { dir: dir.to_owned(), recorders, open: None, closed: Vec::new() }
+        Self { dir: dir.to_owned(), recorders, stamp: 0, open: None, closed: Vec::new() }
     }
 
     #[inline]
@@ -36,13 +45,13 @@ impl Recorder {
             Some(file) => file,
             none => none.insert(FileWriter::create(
                 &self.dir,
-                About::new(RECENT.into(), 0),
+                FileStats::new(RECENT.into(), self.stamp),
                 Promotion::default(),
                 self.recorders,
             )?),
         };
         file.append(event)?;
-        if file.about.weight >= upkeep::MAX_WEIGHT / 2 - upkeep::SLACK { self.close_file() } else { Ok(()) }
+        if file.stats.uncompressed_bytes >= RECENT_FILE_BYTES { self.close_file() } else { Ok(()) }
     }
 
     /// The files of all that was appended since the last call.
@@ -52,10 +61,32 @@ impl Recorder {
 
     fn close_file(&mut self) -> Result<()> {
         if let Some(file) = self.open.take() {
-            metrics::STORED.inc_by(file.about.rows);
+            metrics::STORED.inc_by(file.stats.rows);
             self.closed.push(file.finish()?);
         }
         Ok(())
+    }
+}
+
+/// Where the last event stood, which tells whether the next is of the same record.
+#[derive(Default)]
+struct LastEvent {
+    topic: String,
+    partition_and_offset: Option<(i32, i64)>,
+    ordinal: i32,
+}
+
+impl LastEvent {
+    /// Gives the ordinal of the next event.
+    #[inline]
+    fn advance(&mut self, position: RecordPosition<'_>) -> i32 {
+        if self.topic != position.topic {
+            *self = Self { topic: position.topic.to_owned(), ..Self::default() };
+        }
+        let record = Some((position.partition, position.offset));
+        self.ordinal = if self.partition_and_offset == record { self.ordinal + 1 } else { 0 };
+        self.partition_and_offset = record;
+        self.ordinal
     }
 }
 
@@ -64,24 +95,24 @@ pub struct Writer {
     settings: Settings,
     partition: u32,
     recorder: Recorder,
-    /// The offset and the ordinal of the last event.
-    last: (i64, i32),
+    last: LastEvent,
     /// Once an event is lost, no later checkpoint may claim to hold it.
     failure: Option<anyhow::Error>,
-    shelf: Shelf,
+    reader: EventFileReader,
     erasures: watch::Receiver<Arc<Erasures>>,
-    background: Option<Background>,
+    compactions: Option<CompactionThread>,
     /// Files that an earlier call of [`Self::close`] replaced, while manifests still list them.
     replaced: HashSet<String>,
 }
 
 impl Writer {
     /// `dir` is scratch space of this writer alone, and is emptied.
-    pub fn open(
+    pub(super) fn open(
         settings: &Settings,
-        shelf: Shelf,
+        reader: EventFileReader,
         erasures: watch::Receiver<Arc<Erasures>>,
-        (partition, partitions): (u32, u32),
+        partition: u32,
+        partitions: u32,
         dir: &Path,
     ) -> Result<Self> {
         metrics::register();
@@ -91,23 +122,31 @@ impl Writer {
             settings: settings.clone(),
             partition,
             recorder: Recorder::new(dir, partitions as usize),
-            last: (-1, 0),
+            last: LastEvent::default(),
             failure: None,
-            shelf,
+            reader,
             erasures,
-            background: None,
+            compactions: None,
             replaced: HashSet::new(),
         })
     }
 
     /// Takes every accepted event, erased ones too, in the order of the log. [`Self::close`] reports any failure.
     #[inline]
-    pub fn append(&mut self, event: &Event<'_>, offset: i64) {
+    pub fn append(&mut self, event: &Event<'_>, position: RecordPosition<'_>) {
         if self.settings.enabled && self.failure.is_none() {
-            self.last = (offset, if offset == self.last.0 { self.last.1 + 1 } else { 0 });
-            let stored = StoredEvent::new(event, self.partition as i32, offset, self.last.1);
+            let stored = StoredEvent::new(event, position, self.last.advance(position));
             self.failure = stored.and_then(|stored| self.recorder.append(&stored)).err();
         }
+    }
+
+    /// Says that the partition has just applied the erasures up to `number` to its live state. They cover the events
+    /// that were appended so far, and none of those to come.
+    pub fn erased_through(&mut self, number: u64) {
+        if number != self.recorder.stamp && self.failure.is_none() {
+            self.failure = self.recorder.close_file().err();
+        }
+        self.recorder.stamp = number;
     }
 
     /// The changes for a checkpoint: the events since the last call, and the compactions that have finished.
@@ -118,26 +157,37 @@ impl Writer {
     pub fn close(&mut self, listed: &[EventFile], clock: Option<Millis>, is_behind: bool) -> Result<EventChanges> {
         let mut changes = EventChanges::default();
         if self.failure.is_none() {
-            self.failure = self.recorder.close().map(|files| changes.added = files).err();
+            match self.recorder.close() {
+                Ok(files) => changes.added = files,
+                Err(error) => self.failure = Some(error),
+            }
         }
         if let Some(failure) = &self.failure {
             bail!("the events of partition {} cannot be stored: {failure:#}", self.partition);
         }
         let mut files = StoredFile::all(listed, Some(self.partition))?;
         self.replaced = files.iter().filter_map(|file| self.replaced.take(&file.name)).collect();
-        self.background.take_if(|background| background.collect(&mut changes));
+        if self.compactions.as_ref().is_some_and(|thread| thread.collect(&mut changes)) {
+            self.compactions = None;
+        }
         self.replaced.extend(changes.removed.iter().cloned());
-        if self.background.is_none() && changes.relabelled.is_empty() && !is_behind {
+        // A relabelled file is still listed as it was, and would be purged again.
+        if self.compactions.is_none() && changes.relabelled.is_empty() && !is_behind {
             files.retain(|file| !self.replaced.contains(&file.name));
-            let compactor = Compactor {
-                shelf: self.shelf.clone(),
-                erasures: Arc::clone(&self.erasures.borrow()),
-                horizon: self.settings.horizon(clock),
-                dir: self.recorder.dir.clone(),
-            };
-            let tasks = upkeep::plan(files, &compactor.erasures, &self.settings, clock, crate::now());
-            self.background = (!tasks.is_empty()).then(|| Background::start(compactor, tasks)).transpose()?;
+            self.start_compactions(files, clock)?;
         }
         Ok(changes)
+    }
+
+    fn start_compactions(&mut self, files: Vec<StoredFile>, clock: Option<Millis>) -> Result<()> {
+        let erasures = Arc::clone(&self.erasures.borrow());
+        let tasks = compaction_plan::plan(files, &erasures, &self.settings, clock, crate::now());
+        if !tasks.is_empty() {
+            let horizon = self.settings.horizon(clock);
+            let compactor =
+                Compactor { reader: self.reader.clone(), erasures, horizon, dir: self.recorder.dir.clone() };
+            self.compactions = Some(CompactionThread::start(compactor, tasks)?);
+        }
+        Ok(())
     }
 }

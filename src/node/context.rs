@@ -42,6 +42,8 @@ pub struct Context {
     pub catalog: Catalog,
     pub seen: Seen,
     pub batch: batch::Service,
+    pub history: crate::history::History,
+    pub eraser: crate::erasure::Eraser,
     pub publisher: Publisher,
     pub outbox: Outbox,
     pub peers: Peers,

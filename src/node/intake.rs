@@ -12,7 +12,7 @@ use super::metrics;
 use super::task::{State, Task};
 use crate::catalog::Observer;
 use crate::decode::{Decoder, Record};
-use crate::history::Erasures;
+use crate::history::{Erasures, RecordPosition};
 use crate::live::Arrivals;
 use crate::model::{Millis, Rejection};
 
@@ -27,12 +27,34 @@ pub struct Tools {
     pub erasures: Arc<Erasures>,
 }
 
+impl Tools {
+    /// The offset at which the partition is to apply its next erasure.
+    fn next_erasure_at(&self, task: &Task, state: &State) -> i64 {
+        let next = self.erasures.after(state.partition.progress.erasures).first();
+        next.map_or(i64::MAX, |erasure| erasure.end_of("", task.partition).unwrap_or(0))
+    }
+
+    /// Applies the erasures whose ends the partition has reached. No events may be waiting in `arrivals`.
+    pub fn erase(&mut self, task: &Task, state: &mut State, read_to: i64) -> Result<()> {
+        while self.next_erasure_at(task, state) <= read_to {
+            let erasure = &self.erasures.after(state.partition.progress.erasures)[0];
+            for &user in &erasure.users {
+                state.partition.erase(&mut self.arrivals, user, Millis::MAX)?;
+            }
+            state.partition.progress.erasures = erasure.number;
+            state.history.erased_through(erasure.number);
+        }
+        Ok(())
+    }
+}
+
 /// Consecutive records of one partition, which are applied together.
 struct Run<'a> {
     task: &'a Task,
     state: MappedMutexGuard<'a, State>,
     records: u32,
     now: Millis,
+    next_erasure_at: i64,
 }
 
 /// Takes the records of one poll.
@@ -60,6 +82,14 @@ impl<'a> Intake<'a> {
             self.switch_to(partition);
         }
         let Some(run) = &mut self.run else { return };
+        if offset >= run.next_erasure_at {
+            let applied = run.state.partition.apply(&mut self.tools.arrivals);
+            if let Err(error) = applied.and_then(|()| self.tools.erase(run.task, &mut run.state, offset)) {
+                run.task.fail(error);
+                return self.end_run();
+            }
+            run.next_erasure_at = self.tools.next_erasure_at(run.task, &run.state);
+        }
         let State { partition: state, history, receipts, .. } = &mut *run.state;
         if offset < state.progress.next_offset {
             if state.progress.last_record.is_some_and(|(last, epoch)| last == offset && Some(epoch) != leader_epoch) {
@@ -69,11 +99,13 @@ impl<'a> Intake<'a> {
             return;
         }
         let Tools { decoder, observer, arrivals, erasures } = &mut *self.tools;
-        let has_erasures = erasures.number() > 0;
+        let applied = state.progress.erasures;
+        let position =
+            RecordPosition { topic: &self.context.store.stream().topic, partition: partition as i32, offset };
         let decoded = decoder.decode(record, run.now, |event| match event {
             Ok(event) => {
-                history.append(event, offset);
-                if !(has_erasures && erasures.covers(event.user_key(), partition, offset, event.time)) {
+                history.append(event, position);
+                if erasures.number() == 0 || !erasures.covers(event.user_key(), applied, position, event.time) {
                     observer.observe(event);
                     state.push(arrivals, event);
                 }
@@ -132,7 +164,11 @@ impl<'a> Intake<'a> {
     fn switch_to(&mut self, partition: u32) {
         self.end_run();
         let task = self.task(partition).filter(|_| self.held_up.iter().all(|(held, _)| *held != partition));
-        self.run = task.and_then(|task| Some(Run { task, state: task.state()?, records: 0, now: crate::now() }));
+        self.run = task.and_then(|task| {
+            let state = task.state()?;
+            let next_erasure_at = self.tools.next_erasure_at(task, &state);
+            Some(Run { task, state, records: 0, now: crate::now(), next_erasure_at })
+        });
     }
 
     fn end_run(&mut self) {

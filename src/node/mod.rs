@@ -28,8 +28,10 @@ pub use self::peers::PEER_PATH;
 pub use self::settings::Settings;
 pub use self::start::{Consent, Setup};
 pub use self::status::{PartitionStatus, Status};
-use crate::batch::{self, ErasureStatus};
+use crate::batch;
 use crate::catalog::{Catalog, Seen};
+use crate::erasure::{Eraser, ErasureStatus, ErasureTarget};
+use crate::history::{History, InputEnd};
 use crate::model::{FunnelKey, Invalid};
 
 /// Why a request got no answer, by what the caller can do about it.
@@ -70,15 +72,25 @@ impl Node {
         &self.0.batch
     }
 
+    pub fn history(&self) -> &History {
+        &self.0.history
+    }
+
+    pub fn eraser(&self) -> &Eraser {
+        &self.0.eraser
+    }
+
     /// From when the partitions that it was first given are open, so that a rolling update waits for their restore.
     /// Later moves do not count: any process answers any query.
     pub fn is_ready(&self) -> bool {
         self.0.has_opened.load(Ordering::Relaxed) && !self.0.stopping.is_cancelled()
     }
 
-    /// Erases a user's events so far, everywhere.
-    pub async fn erase(&self, tenant: &str, user: &str) -> Result<ErasureStatus, Error> {
+    /// Erases some people's events so far, everywhere.
+    pub async fn erase(&self, tenant: &str, target: &ErasureTarget) -> Result<ErasureStatus, Error> {
         let ends = self.0.log_ends().await.map_err(|error| Error::Unavailable(format!("{error:#}")))?;
-        Ok(self.0.batch.erase(tenant, user, ends).await?)
+        let topic = &self.0.store.stream().topic;
+        let ends = (0..).zip(ends).map(|(partition, offset)| InputEnd { topic: topic.clone(), partition, offset });
+        Ok(self.0.eraser.erase(tenant, target, ends.collect()).await?)
     }
 }

@@ -86,7 +86,7 @@ impl Ownership {
                 .transpose()?;
             let Progress { next_offset, records_read, .. } = state.progress;
             let state_bytes = state.storage().bytes_on_disk();
-            let history = context.batch.history_writer(partition, &events)?;
+            let history = context.history.writer(partition, state.progress.erasures, &events)?;
             let task = Task::new(partition, epoch, State::new(state, history, &compiled));
             let checkpoint = Checkpointed { at: crate::now(), next_offset, records_read };
             task.update(|standing| (standing.checkpoint, standing.state_bytes) = (checkpoint, state_bytes));

@@ -89,20 +89,22 @@ impl Node {
         let catalog = Catalog::open(&store, setup.live.funnels.as_deref()).await?;
         let (definitions, stores_events) = (catalog.clone(), setup.history.enabled);
         let saved = move || definitions.current().all().cloned().collect();
+        let batch_dir = setup.live.state_dir.join("batch");
+        let history = history::History::start(setup.history, &store, batch_dir.clone()).await?;
         let batch = batch::Service::start(batch::Setup {
             settings: setup.batch,
-            history: setup.history,
-            store: store.clone(),
-            dir: setup.live.state_dir.join("batch"),
+            history: history.clone(),
+            dir: batch_dir,
             source: clickhouse::Events::new(&setup.clickhouse, &setup.events)?.map(|table| Arc::new(table) as _),
             funnels: Box::new(saved.clone()),
-        });
-        let batch = batch.await?;
+        })?;
         tokio::spawn(clickhouse::write_nightly(setup.clickhouse, batch.clone(), saved));
         let context = Arc::new(Context {
             stores_events,
             log,
             seen: Seen::open(&store).await?,
+            eraser: crate::erasure::Eraser::start(history.clone(), batch.clone()),
+            history,
             batch,
             publisher: Publisher::start(&setup.redis, &store).await?,
             outbox,

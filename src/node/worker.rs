@@ -16,7 +16,6 @@ use super::metrics;
 use super::task::{State, Task};
 use crate::decode::Decoder;
 use crate::live::Arrivals;
-use crate::model::Millis;
 
 /// How often a worker looks for new definitions, erasures and passed windows, and retries paused partitions.
 const CHORES_EVERY: Duration = Duration::from_millis(250);
@@ -72,7 +71,7 @@ impl<'a> Worker<'a> {
             decoder: Decoder::new(&context.events, &compiled.plan.fields)?,
             observer: context.seen.observer(),
             arrivals: Arrivals::default(),
-            erasures: context.batch.erasures().borrow().clone(),
+            erasures: context.history.erasures().borrow().clone(),
         };
         Ok(Self { context, feed, compiled, tools, tasks: HashMap::new(), paused: HashMap::new() })
     }
@@ -140,12 +139,14 @@ impl<'a> Worker<'a> {
             self.tools.observer = self.context.seen.observer();
         }
         self.compiled = compiled;
-        self.tools.erasures = self.context.batch.erasures().borrow().clone();
+        self.tools.erasures = self.context.history.erasures().borrow().clone();
 
         for task in self.tasks.values().cloned().collect::<Vec<_>>() {
             if let Some(mut state) = task.state() {
                 state.set_plan(&self.compiled);
-                let change = self.erase(&task, &mut state).and_then(|()| self.pass_windows(&task, &mut state));
+                let read_to = state.partition.progress.next_offset;
+                let change =
+                    self.tools.erase(&task, &mut state, read_to).and_then(|()| self.pass_windows(&task, &mut state));
                 settle(self.context, &task, &mut state, change);
             }
             match self.paused.get(&task.partition) {
@@ -156,19 +157,6 @@ impl<'a> Worker<'a> {
                 }
                 Some(_) => {}
             }
-        }
-        Ok(())
-    }
-
-    fn erase(&mut self, task: &Task, state: &mut State) -> Result<()> {
-        let partition = &mut state.partition;
-        for erasure in self.tools.erasures.after(partition.progress.erasures) {
-            // Logs hold no offsets. If reading has passed the request, time tells which events came after it.
-            let last_read = partition.progress.next_offset - 1;
-            let is_ahead = !erasure.reaches(Some(task.partition), last_read, Millis::MIN);
-            let until = if is_ahead { erasure.requested_at } else { Millis::MAX };
-            erasure.users.iter().try_for_each(|&user| partition.erase(&mut self.tools.arrivals, user, until))?;
-            partition.progress.erasures = erasure.number;
         }
         Ok(())
     }

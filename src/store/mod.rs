@@ -20,7 +20,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use documents::Documents;
 pub(crate) use failpoint::failpoint;
-pub(crate) use files::digest;
 use identity::Identity;
 pub use identity::{Generation, Stream};
 use layout::Layout;

@@ -53,7 +53,7 @@ async fn stored_events_keep_every_link_through_compaction() {
         rig.append(&script(events).into_iter().map(of_tenant).collect::<Vec<_>>());
     }
     for folder in ["recent", "mixed"] {
-        rig.checkpoint_until(|files| files[0].about.folder == folder).await;
+        rig.checkpoint_until(|files| files[0].stats.folder == folder).await;
         for (tenant, (events, expected)) in CASES.iter().enumerate() {
             let funnel = funnel("a b c", json!({"tenant_id": tenant.to_string()}));
             assert_eq!(people(rig.ask(&funnel, &Request::Who(Who::default())).await), *expected, "{folder}: {events}");

@@ -31,7 +31,7 @@ impl Source for Gated {
 
 async fn process(rig: &Rig, source: &Arc<Gated>) -> Service {
     let settings = Settings { patience: "1s".parse().unwrap(), concurrency: 1, queue: 1, ..Settings::default() };
-    Service::start(Setup { settings, source: Some(source.clone()), ..rig.setup() }).await.unwrap()
+    Service::start(Setup { settings, source: Some(source.clone()), ..rig.setup().await }).unwrap()
 }
 
 async fn submit(service: &Service, steps: &str) -> Result<Job, Error> {
@@ -114,10 +114,10 @@ async fn one_process_warms_the_saved_funnels_at_night() {
     let (rig, source) = (Rig::new(false, json!({})).await, Arc::new(Gated { open: true.into(), ..Gated::default() }));
     let nightly_at =
         jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).time().wrapping_add(Duration::from_secs(2));
-    let start = || {
+    let start = async || {
         let (settings, funnels) =
             (Settings { nightly_at, ..Settings::default() }, Box::new(|| vec![funnel("a", json!({})).into()]));
-        Service::start(Setup { settings, source: Some(source.clone()), funnels, ..rig.setup() })
+        Service::start(Setup { settings, source: Some(source.clone()), funnels, ..rig.setup().await })
     };
     let _processes = (start().await.unwrap(), start().await.unwrap());
     until(async || (source.reads.load(SeqCst) == 2).then_some(())).await;

@@ -65,7 +65,7 @@ fn duckdb_counts_each_record_once_after_crashes_and_compactions() {
         format!(r#"SELECT count(*), count(DISTINCT user_id), min("field.plan"), min(body->>'plan') FROM {listed}"#);
     assert_eq!(duckdb(&sql), "13000 13000 pro pro");
     let all = format!("read_parquet('{store}/generations/*/events/**/*.parquet', {options})");
-    assert_eq!(duckdb(&format!(r#"SELECT count(DISTINCT (partition, "offset", ordinal)) FROM {all}"#)), "13000");
+    assert_eq!(duckdb(&format!(r#"SELECT count(DISTINCT (topic, partition, "offset", ordinal)) FROM {all}"#)), "13000");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use funneld::batch::{self, Answer, JobStatus, Known, Reply, Request, Service, Setup};
-use funneld::history::{self, Import, Imported, StoredFile, Writer};
+use funneld::erasure::{Eraser, ErasureStatus, ErasureTarget};
+use funneld::history::{self, History, Import, Imported, InputEnd, RecordPosition, StoredFile, Writer};
 use funneld::model::{Funnel, Query};
 use funneld::rollup::Response;
 use funneld::store::{Commit, Lease, Objects, Progress, Store, Stream};
@@ -16,7 +17,8 @@ use crate::support::PATIENCE;
 pub struct Rig {
     pub store: Store,
     pub service: Service,
-    history: history::Settings,
+    pub eraser: Eraser,
+    pub history: History,
     writer: Writer,
     lease: Lease,
     progress: Progress,
@@ -30,33 +32,60 @@ impl Rig {
         let objects =
             if in_folder { Objects::in_folder(&dir.path().join("store")).unwrap() } else { Objects::in_memory() };
         let store = Store::open(objects, &Stream { partitions: 1, ..Stream::default() }, false).await.unwrap();
-        let history: history::Settings = serde_json::from_value(history).unwrap();
-        let service = Service::start(setup(&store, &history, &dir)).await.unwrap();
-        let writer = service.history_writer(0, &dir.path().join("events")).unwrap();
+        let settings: history::Settings = serde_json::from_value(history).unwrap();
+        let history = History::start(settings, &store, dir.path().join("batch")).await.unwrap();
+        let service = Service::start(setup(history.clone(), &dir)).unwrap();
+        let eraser = Eraser::start(history.clone(), service.clone());
+        let writer = history.writer(0, 0, &dir.path().join("events")).unwrap();
         let lease = store.take(0, "", &dir.path().join("state")).await.unwrap();
-        Self { store, service, history, writer, lease, progress: Progress::default(), dir }
+        Self { store, service, eraser, history, writer, lease, progress: Progress::default(), dir }
     }
 
     /// The setup of another process on the same store.
-    pub fn setup(&self) -> Setup {
-        setup(&self.store, &self.history, &self.dir)
+    pub async fn setup(&self) -> Setup {
+        setup(History::open(self.history.settings().clone(), &self.store).await.unwrap(), &self.dir)
     }
 
-    pub fn ends(&self) -> Vec<i64> {
-        vec![self.progress.next_offset]
+    /// Requests an erasure, which the partition does not hear of yet.
+    pub async fn request_erasure(&self, target: ErasureTarget) -> ErasureStatus {
+        let end = InputEnd { topic: String::new(), partition: 0, offset: self.progress.next_offset };
+        self.eraser.erase("default", &target, vec![end]).await.unwrap()
+    }
+
+    /// Requests the erasure of one id, and applies it.
+    pub async fn erase(&mut self, id: &str) -> ErasureStatus {
+        let status = self.request_erasure(ErasureTarget { id: Some(id.into()), ..Default::default() }).await;
+        self.apply_erasures();
+        status
+    }
+
+    pub fn apply_erasures(&mut self) {
+        self.progress.erasures_applied = self.history.erasures().borrow().number();
+        self.writer.erased_through(self.progress.erasures_applied);
+    }
+
+    /// Makes checkpoints until every erasure has its follow-up, and that is applied.
+    pub async fn settle(&mut self) {
+        until(async || {
+            let is_settled = self.history.erasures().borrow().unsettled().next().is_none();
+            self.checkpoint().await;
+            is_settled.then_some(())
+        })
+        .await
     }
 
     pub fn append(&mut self, events: &[Value]) {
         decode(events, &mapping(), &[], |at, event| {
-            self.writer.append(event, self.progress.next_offset + at as i64);
+            let offset = self.progress.next_offset + at as i64;
+            self.writer.append(event, RecordPosition { offset, ..Default::default() });
             self.progress.clock = self.progress.clock.max(Some(event.clock));
         });
         self.progress.next_offset += events.len() as i64;
     }
 
     pub async fn checkpoint(&mut self) {
+        self.apply_erasures();
         let events = self.writer.close(&self.lease.manifest().events, self.progress.clock, false).unwrap();
-        self.progress.erasures_applied = self.service.erasures().borrow().number();
         let commit = Commit { dir: self.dir.path().join("state"), progress: self.progress.clone(), events };
         self.lease.commit(commit).await.unwrap();
     }
@@ -102,9 +131,9 @@ impl Rig {
     }
 }
 
-fn setup(store: &Store, history: &history::Settings, dir: &TempDir) -> Setup {
-    let (settings, dir) = (batch::Settings::default(), dir.path().join("batch"));
-    Setup { settings, history: history.clone(), store: store.clone(), dir, source: None, funnels: Box::new(Vec::new) }
+fn setup(history: History, dir: &TempDir) -> Setup {
+    let settings = batch::Settings::default();
+    Setup { settings, history, dir: dir.path().join("batch"), source: None, funnels: Box::new(Vec::new) }
 }
 
 /// The answer, by way of the job if there is one.

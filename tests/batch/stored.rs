@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use funneld::batch::{self, Limits};
 use funneld::history::StoredFile;
 use funneld::model::Query;
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::events::*;
 use crate::rig::Rig;
 
 fn is_compacted(files: &[StoredFile]) -> bool {
-    files.iter().all(|file| file.about.folder != "recent")
+    files.iter().all(|file| file.stats.folder != "recent")
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -30,9 +31,9 @@ async fn answers_are_the_same_before_and_after_compaction() {
                 assert_eq!(&numbers(rig.ask(funnel, request).await), expected);
             }
         }
-        let folders: BTreeSet<_> = rig.files().into_iter().map(|file| file.about.folder).collect();
+        let folders: BTreeSet<_> = rig.files().into_iter().map(|file| file.stats.folder).collect();
         assert!(folders.contains("tenant=default/date=2024-04-02") && folders.contains("mixed"), "{folders:?}");
-        assert_eq!(rig.files().iter().map(|file| file.about.rows).sum::<u64>(), events.len() as u64);
+        assert_eq!(rig.files().iter().map(|file| file.stats.rows).sum::<u64>(), events.len() as u64);
     }
 }
 
@@ -58,7 +59,7 @@ async fn events_past_the_retention_are_left_out_at_once_and_then_removed() {
     let answer = rig.count("a", query(json!({"time_range": {"start": "2024-04-01"}}))).await;
     assert_eq!(users(&answer), [1]);
     assert_eq!(answer.warnings, ["The range starts before the stored events, which begin at 2024-04-03T17:33:20Z."]);
-    rig.checkpoint_until(|files| files.iter().map(|file| file.about.rows).sum::<u64>() == 2).await;
+    rig.checkpoint_until(|files| files.iter().map(|file| file.stats.rows).sum::<u64>() == 2).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -93,4 +94,51 @@ async fn compaction_does_not_pass_a_damaged_file_off_as_whole() {
     std::fs::write(&path, whole).unwrap();
     rig.checkpoint_until(|files| files != damaged).await;
     assert_eq!(users(&rig.count("a b", Query::default()).await), [1, 1]);
+}
+
+/// A sample of single flipped bits, over the pages and the footer.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flipped_bit_never_changes_an_answer_and_its_error_names_the_file() {
+    let mut rig = Rig::new(true, json!({"compact_after": "0s"})).await;
+    rig.store(&traffic(5, 80)).await;
+    let (funnel, request) = questions().remove(3);
+    for is_sorted in [false, true] {
+        if is_sorted {
+            rig.checkpoint_until(is_compacted).await;
+        }
+        let mut snapshot = rig.history.snapshot("default").await.unwrap();
+        let path = rig.store.base().local_path(&snapshot.files[0].name).unwrap();
+        let whole = std::fs::read(&path).unwrap();
+        for is_format_1 in [false, true] {
+            if is_format_1 {
+                snapshot.files[0].stats.footer = None;
+            }
+            let limits = Limits { threads: 1, ..Limits::default() };
+            let ask = || batch::answer(&funnel, &request, &snapshot, &limits, NOW);
+            let expected = tokio::task::block_in_place(ask).unwrap();
+            let mut errors = 0;
+            for at in (0..whole.len()).step_by(whole.len() / 100) {
+                let mut damaged = whole.clone();
+                damaged[at] ^= 1 << (at % 8);
+                std::fs::write(&path, damaged).unwrap();
+                match tokio::task::block_in_place(ask).map_err(|error| format!("{error:#}")) {
+                    Ok(answer) => assert_eq!(answer, expected, "byte {at}"),
+                    Err(error) => {
+                        assert!(error.contains(&snapshot.files[0].name) && error.contains("damaged"), "{error}");
+                        errors += 1;
+                    }
+                }
+            }
+            assert!((50..100).contains(&errors), "{errors}: only the columns that the question needs are read");
+            std::fs::write(&path, &whole).unwrap();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_start_of_the_stored_events_is_the_tenants_own() {
+    let mut rig = Rig::new(true, json!({})).await;
+    rig.store(&[with("old:a@0", json!({"tenant_id": "other"})), with("ana:a@864000", json!({}))]).await;
+    let answer = rig.count("a", query(json!({"time_range": {"start": "2024-03-01"}}))).await;
+    assert_eq!(answer.warnings, ["The range starts before the stored events, which begin at 2024-04-11T00:00:00Z."]);
 }

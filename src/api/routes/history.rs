@@ -1,4 +1,4 @@
-//! The stored events: where they are, and erasing a user.
+//! The stored events: where they are, and erasing people.
 
 use axum::{
     Json,
@@ -16,15 +16,21 @@ use crate::{
         error::{ApiError, Code},
         extract::{Body, Path},
     },
-    batch::ErasureStatus,
+    erasure::{ErasureStatus, ErasureTarget},
     model::UserId,
 };
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+/// Up to 10,000 ids in all.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct ErasureRequest {
-    #[schema(value_type = String)]
-    user_id: UserId,
+    /// A user id or, if no stored event has that user, an anonymous id.
+    #[schema(value_type = Option<String>)]
+    user_id: Option<UserId>,
+    #[schema(value_type = Vec<String>)]
+    user_ids: Vec<UserId>,
+    #[schema(value_type = Vec<String>)]
+    anonymous_ids: Vec<UserId>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -32,7 +38,7 @@ pub struct StoredFiles {
     files: Vec<String>,
 }
 
-/// Erase a user, and the ids linked to them, from live state, stored events and caches.
+/// Erase users, and the ids linked to them, from live state, stored events and caches.
 #[utoipa::path(post, path = "/v1/tenants/{tenant}/erasures", request_body = ErasureRequest,
     params(("tenant" = String, Path, example = "default")),
     responses((status = ACCEPTED, description = "The erasure has begun.", body = ErasureStatus)))]
@@ -43,7 +49,14 @@ pub async fn erase(
     Body(request): Body<ErasureRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
     caller.may(Role::Write, &tenant)?;
-    let status = api.node.erase(&tenant, &request.user_id.to_string()).await?;
+    let texts = |ids: Vec<UserId>| ids.iter().map(UserId::to_string).collect();
+    let target = ErasureTarget {
+        id: request.user_id.map(|id| id.to_string()),
+        user_ids: texts(request.user_ids),
+        anonymous_ids: texts(request.anonymous_ids),
+        linked: Vec::new(),
+    };
+    let status = api.node.erase(&tenant, &target).await?;
     let location = format!("/v1/tenants/{tenant}/erasures/{}", status.erasure_id);
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(status)))
 }
@@ -58,7 +71,7 @@ pub async fn erasure(
     Path((tenant, id)): Path<(String, u64)>,
 ) -> Result<Json<ErasureStatus>, ApiError> {
     caller.may(Role::Read, &tenant)?;
-    let status = api.node.batch().erasure(id).await?.filter(|status| status.tenant_id == tenant);
+    let status = api.node.eraser().status(id).await?.filter(|status| status.tenant_id == tenant);
     status.map(Json).ok_or_else(|| Code::NotFound.with("The tenant has no such erasure."))
 }
 
@@ -72,5 +85,6 @@ pub async fn files(
 ) -> Result<Json<StoredFiles>, ApiError> {
     caller.must_be_admin()?;
     caller.may(Role::Read, &tenant)?;
-    Ok(Json(StoredFiles { files: api.node.batch().files(&tenant).await? }))
+    let files = api.node.history().snapshot(&tenant).await?.files;
+    Ok(Json(StoredFiles { files: files.into_iter().map(|file| file.name).collect() }))
 }

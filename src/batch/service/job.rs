@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use utoipa::ToSchema;
 
-use super::board::Record;
+use super::job_store::Record;
 use super::{Error, run::Task};
 use crate::batch::{Answer, Progress, Who};
 use crate::history::Erasures;

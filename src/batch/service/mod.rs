@@ -1,32 +1,27 @@
-//! The batch path of a running process: jobs over stored events, their results, and erasure.
+//! The batch path of a running process: jobs over stored events, and their results.
 
-mod board;
-mod chores;
-mod erasure;
 mod job;
+mod job_store;
 mod metrics;
+mod nightly;
 mod run;
 mod settings;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
-use board::Board;
-pub use erasure::ErasureStatus;
 pub use job::{Job, JobStatus};
 use job::{Jobs, Slot};
-use parking_lot::Mutex;
+use job_store::JobStore;
 use run::Task;
 pub use settings::Settings;
-use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Request, Source};
-use crate::history::{self, ErasureLog, Erasures, Imports, Shelf, Snapshot};
+use crate::history::History;
 use crate::model::{Funnel, Invalid, Millis, Query, Vocabulary};
 use crate::rollup::Response;
-use crate::store::Store;
 
 /// How often a caller that waits for another process's job looks at it.
 const POLL: Duration = Duration::from_millis(200);
@@ -51,8 +46,7 @@ pub enum Reply {
 /// What a [`Service`] is made of.
 pub struct Setup {
     pub settings: Settings,
-    pub history: history::Settings,
-    pub store: Store,
+    pub history: History,
     /// Scratch space on the local disk.
     pub dir: PathBuf,
     /// Is read in place of the stored events.
@@ -75,55 +69,35 @@ pub struct Service(Arc<Shared>);
 
 struct Shared {
     setup: Setup,
-    shelf: Shelf,
-    erasures: ErasureLog,
-    imports: Mutex<Arc<Imports>>,
     jobs: Jobs,
-    board: Board,
+    job_store: JobStore,
     turns: Semaphore,
 }
 
 impl Service {
-    /// Reads the erasures, and leaves the chores running on the current runtime until the last clone is dropped.
-    pub async fn start(setup: Setup) -> anyhow::Result<Self> {
+    /// Leaves the chores running on the current runtime until the last clone is dropped.
+    pub fn start(setup: Setup) -> anyhow::Result<Self> {
         setup.settings.check()?;
         metrics::register();
         std::fs::create_dir_all(&setup.dir).with_context(|| format!("cannot create {}", setup.dir.display()))?;
-        let erasures = ErasureLog::open(&setup.store).await?;
         let service = Self(Arc::new(Shared {
-            shelf: Shelf::new(setup.store.base().clone(), Handle::current()),
-            imports: Mutex::default(),
             jobs: Jobs::default(),
-            board: Board::new(setup.store.objects(), erasures.watch()),
-            erasures,
+            job_store: JobStore::new(setup.history.clone()),
             turns: Semaphore::new(setup.settings.concurrency),
             setup,
         }));
-        service.imports().await?;
-        chores::start(&service);
+        service.start_chores();
         Ok(service)
     }
 
     /// Whether there are events to answer from.
     pub fn has_events(&self) -> bool {
-        self.0.setup.history.enabled || self.0.setup.source.is_some()
+        self.0.setup.history.settings().enabled || self.0.setup.source.is_some()
     }
 
     /// The times of the tenant's oldest and newest imported events, within a second of the import.
     pub fn imported_span(&self, tenant: &str) -> Option<(Millis, Millis)> {
-        let span = self.0.imports.lock().all.tenants.get(tenant).map(|known| (known.oldest, known.newest));
-        span.filter(|_| self.0.setup.source.is_none())
-    }
-
-    /// The erasures, within a second of any process's request.
-    pub fn erasures(&self) -> watch::Receiver<Arc<Erasures>> {
-        self.0.erasures.watch()
-    }
-
-    /// A partition's writer of stored events, for one ownership. `dir` is its own scratch space.
-    pub fn history_writer(&self, partition: u32, dir: &std::path::Path) -> anyhow::Result<history::Writer> {
-        let Setup { history, store, .. } = &self.0.setup;
-        history::Writer::open(history, self.0.shelf.clone(), self.erasures(), (partition, store.partitions()), dir)
+        self.0.setup.history.imported_span(tenant).filter(|_| self.0.setup.source.is_none())
     }
 
     /// Answers from the cache, or within `patience`, or gives the job.
@@ -150,7 +124,7 @@ impl Service {
         started?;
         match timeout_at(deadline, slot.outcome()).await {
             Ok(outcome) if !patience.is_zero() => done(&outcome?.answer),
-            _ => Ok(Reply::Pending(self.0.board.post(&slot).await?)),
+            _ => Ok(Reply::Pending(self.0.job_store.post(&slot).await?)),
         }
     }
 
@@ -160,7 +134,7 @@ impl Service {
         let slot = self.0.jobs.slot(&task);
         self.begin(&slot, task)?;
         let result = slot.outcome().await?;
-        self.0.board.post(&slot).await?;
+        self.0.job_store.post(&slot).await?;
         let Answer::Funnel(response) = &result.answer else {
             return Err(anyhow!("the answer is of another kind").into());
         };
@@ -171,9 +145,9 @@ impl Service {
     pub async fn job(&self, id: &str) -> Result<Option<Job>, Error> {
         let record = match self.0.jobs.get(id).and_then(|slot| slot.record()) {
             Some(own) if own.job.status != JobStatus::Failed => Some(own),
-            own => self.0.board.read(id).await?.or(own),
+            own => self.0.job_store.read(id).await?.or(own),
         };
-        let erasures = self.0.erasures.refresh().await?;
+        let erasures = self.0.setup.history.erasure_log().refresh().await?;
         Ok(record.map(|record| record.checked(&erasures).job))
     }
 
@@ -181,26 +155,26 @@ impl Service {
     pub async fn cancel(&self, id: &str) -> Result<Option<Job>, Error> {
         match self.0.jobs.get(id).filter(|slot| slot.cancel()) {
             Some(slot) => drop(slot.outcome().await),
-            None => self.0.board.request_cancel(id).await?,
+            None => self.0.job_store.request_cancel(id).await?,
         }
         self.job(id).await
     }
 
-    /// The names of the Parquet files that hold a tenant's stored events now, each event once.
-    pub async fn files(&self, tenant: &str) -> Result<Vec<String>, Error> {
-        Ok(self.snapshot(tenant).await?.files.into_iter().map(|file| file.name).collect())
+    /// Removes from the store the tenant's results from before an erasure.
+    pub async fn remove_results(&self, tenant: &str, erasure: u64) -> anyhow::Result<()> {
+        self.0.job_store.remove_results(tenant, erasure).await
     }
 
     async fn task(&self, funnel: Arc<Funnel>, request: Request, known: Known) -> Result<Task, Error> {
-        let erasure = self.0.erasures.refresh().await?.newest_of(&funnel.key.tenant);
-        Ok(Task::new(funnel, request, known, erasure, self.0.setup.store.peer_secret())?)
+        let erasure = self.0.setup.history.erasure_log().refresh().await?.newest_of(&funnel.key.tenant);
+        Ok(Task::new(funnel, request, known, erasure, self.0.setup.history.store().peer_secret())?)
     }
 
     /// Takes over the result of another process's identical job, waiting for it until `deadline`. Gives that job if it
     /// is still under way then.
     async fn follow_others(&self, slot: &Slot, deadline: Instant) -> Result<Option<Job>, Error> {
         while !slot.is_running() && slot.fresh_result().is_none() {
-            let Some(record) = self.0.board.read(&slot.id).await? else { break };
+            let Some(record) = self.0.job_store.read(&slot.id).await? else { break };
             if !record.is_under_way() {
                 slot.adopt(record);
                 break;
@@ -211,18 +185,5 @@ impl Service {
             tokio::time::sleep(POLL).await;
         }
         Ok(None)
-    }
-
-    async fn snapshot(&self, tenant: &str) -> anyhow::Result<Snapshot> {
-        let Shared { setup, shelf, .. } = &*self.0;
-        let erasures = self.0.erasures.refresh().await?;
-        Snapshot::take(&setup.store, shelf, &setup.history, &*self.imports().await?, erasures, tenant).await
-    }
-
-    async fn imports(&self) -> anyhow::Result<Arc<Imports>> {
-        let known = Arc::clone(&self.0.imports.lock());
-        let imports = known.caught_up(self.0.shelf.objects()).await?;
-        *self.0.imports.lock() = Arc::clone(&imports);
-        Ok(imports)
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::board::HEARTBEAT;
 use super::job::{Failure, Finished, Run, Slot};
+use super::job_store::HEARTBEAT;
 use super::{Error, Known, Service, metrics};
 use crate::batch::sieve::Sieve;
 use crate::batch::{Answer, Limits, Request, Scan, Source, Who, answer, stored};
@@ -79,7 +79,8 @@ impl Task {
     fn answer_from_stored(&self, snapshot: &Snapshot, limits: &Limits) -> Result<Answer> {
         let mut answer = self.answer(snapshot, limits)?;
         let start = Selection::new(&self.funnel, self.request.query(), None, self.now)?.start;
-        answer.warnings_mut().extend(match snapshot.since {
+        let since = snapshot.oldest_time()?.map(|oldest| oldest.max(snapshot.horizon));
+        answer.warnings_mut().extend(match since {
             None => Some("No events are stored yet. They are from the first checkpoint on.".to_owned()),
             Some(since) if start != Millis::MIN && (start + HOUR <= since || start < snapshot.horizon) => {
                 Some(format!("The range starts before the stored events, which begin at {}.", rfc3339(since)))
@@ -115,12 +116,12 @@ impl Service {
         }
         let run = Run { nonce: fastrand::u64(..), progress: Arc::default(), queued: true };
         if slot.state.send_if_modified(|state| state.run.is_none() && state.run.replace(run.clone()).is_none()) {
-            tokio::spawn(self.clone().see_through(Arc::clone(slot), run, task));
+            tokio::spawn(self.clone().run_job(Arc::clone(slot), run, task));
         }
         Ok(())
     }
 
-    async fn see_through(self, slot: Arc<Slot>, run: Run, task: Task) {
+    async fn run_job(self, slot: Arc<Slot>, run: Run, task: Task) {
         metrics::UNDER_WAY.inc();
         let outcome = tokio::select! {
             outcome = self.work(&slot, &run, task) => outcome,
@@ -144,9 +145,9 @@ impl Service {
             state.result = outcome.ok().map(Arc::new).or(state.result.take());
         });
         if slot.state.borrow().posted {
-            self.0.board.post(&slot).await.inspect_err(|error| tracing::warn!(job = slot.id, "{error:#}")).ok();
+            self.0.job_store.post(&slot).await.inspect_err(|error| tracing::warn!(job = slot.id, "{error:#}")).ok();
         }
-        self.0.jobs.trim(&self.erasures().borrow());
+        self.0.jobs.trim(&self.0.setup.history.erasures().borrow());
     }
 
     /// Tells the other processes that the run is alive, and obeys one that cancels it.
@@ -156,8 +157,8 @@ impl Service {
             if slot.fresh_result().is_none() {
                 // A task of its own: were the write dropped half done, it could land after the job's last.
                 let (service, posted) = (self.clone(), Arc::clone(slot));
-                tokio::spawn(async move { service.0.board.post(&posted).await }).await.ok();
-                if self.0.board.is_cancelled(run.nonce).await.unwrap_or(false) {
+                tokio::spawn(async move { service.0.job_store.post(&posted).await }).await.ok();
+                if self.0.job_store.is_cancelled(run.nonce).await.unwrap_or(false) {
                     slot.cancel();
                 }
             }
@@ -166,7 +167,7 @@ impl Service {
 
     async fn work(&self, slot: &Slot, run: &Run, task: Task) -> Result<Finished> {
         let setup = &self.0.setup;
-        let snapshot = self.snapshot(&task.funnel.key.tenant).await?;
+        let snapshot = setup.history.snapshot(&task.funnel.key.tenant).await?;
         let inputs = setup.source.is_none().then(|| task.inputs(&snapshot)).transpose()?;
         let earlier = slot.state.borrow().result.clone();
         if let Some(earlier) = earlier.filter(|earlier| inputs.is_some() && earlier.inputs == inputs) {

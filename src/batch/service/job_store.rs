@@ -1,21 +1,19 @@
 //! What processes tell each other of their jobs, through the store.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
+use object_store::{Error, ObjectMeta, ObjectStoreExt, path::Path};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
 use super::job::{Job, JobStatus, Slot};
 use super::run::tenant_prefix;
-use crate::history::{Erasure, Erasures};
+use crate::chores::{self, FOLDER};
+use crate::history::{Erasures, History};
 use crate::model::Millis;
 
-const FOLDER: &str = "jobs";
 /// How often a job under way is posted.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A job that has not been posted for this long has lost its process.
@@ -55,9 +53,8 @@ impl Record {
     }
 }
 
-pub struct Board {
-    objects: Arc<dyn ObjectStore>,
-    erasures: watch::Receiver<Arc<Erasures>>,
+pub struct JobStore {
+    history: History,
 }
 
 /// Any text makes one segment of the path.
@@ -65,17 +62,22 @@ fn path(name: &str) -> Path {
     Path::from_iter([FOLDER, name])
 }
 
-impl Board {
-    pub fn new(objects: Arc<dyn ObjectStore>, erasures: watch::Receiver<Arc<Erasures>>) -> Self {
-        Self { objects, erasures }
+impl JobStore {
+    pub fn new(history: History) -> Self {
+        Self { history }
     }
 
     /// Shows the slot's job to every process, and gives it.
     pub async fn post(&self, slot: &Slot) -> Result<Job> {
         let _turn = slot.posting.lock().await;
         slot.state.send_modify(|state| state.posted = true);
-        let record = slot.record().context("the job has not begun")?.checked(&self.erasures.borrow());
-        let posted = self.objects.put(&path(&format!("{}.json", slot.id)), serde_json::to_vec(&record)?.into()).await;
+        let record = slot.record().context("the job has not begun")?.checked(&self.history.erasures().borrow());
+        let posted = self
+            .history
+            .store()
+            .objects()
+            .put(&path(&format!("{}.json", slot.id)), serde_json::to_vec(&record)?.into())
+            .await;
         posted.map(|_| record.job).context("cannot write the job to the store")
     }
 
@@ -90,7 +92,7 @@ impl Board {
     pub async fn request_cancel(&self, id: &str) -> Result<()> {
         for _ in 0..12 {
             let Some(record) = self.read(id).await?.filter(Record::is_under_way) else { break };
-            self.claim(&format!("cancel-{}", record.run)).await?;
+            chores::claim(self.history.store(), &format!("cancel-{}", record.run)).await?;
             tokio::time::sleep(HEARTBEAT / 4).await;
         }
         Ok(())
@@ -100,41 +102,39 @@ impl Board {
         Ok(self.get(&format!("cancel-{run}")).await?.is_some())
     }
 
-    /// True for the first process to ask.
-    pub async fn claim(&self, name: &str) -> Result<bool> {
-        match self.objects.put_opts(&path(name), "claimed".into(), PutMode::Create.into()).await {
-            Err(Error::AlreadyExists { .. }) => Ok(false),
-            outcome => outcome.map(|_| true).context("cannot write to the store"),
-        }
-    }
-
     pub async fn remove_older_than(&self, time: Millis) -> Result<()> {
         for object in self.list().await?.iter().filter(|object| object.last_modified.timestamp_millis() < time) {
-            found(self.objects.delete(&object.location).await)?;
+            found(self.history.store().objects().delete(&object.location).await)?;
         }
         Ok(())
     }
 
-    /// Removes the tenant's results from before an erasure: they may name the user.
-    pub async fn remove_voided(&self, erasure: &Erasure) -> Result<()> {
-        let prefix = tenant_prefix(&erasure.tenant);
+    /// Removes the tenant's results from before an erasure: they may name its users.
+    pub async fn remove_results(&self, tenant: &str, erasure: u64) -> Result<()> {
+        let prefix = tenant_prefix(tenant);
         for object in self.list().await? {
             let id = object.location.filename().and_then(|name| name.strip_suffix(".json"));
             if let Some(id) = id.filter(|id| id.starts_with(&prefix))
-                && self.read(id).await?.is_some_and(|record| record.erasure < erasure.number)
+                && self.read(id).await?.is_some_and(|record| record.erasure < erasure)
             {
-                found(self.objects.delete(&object.location).await)?;
+                found(self.history.store().objects().delete(&object.location).await)?;
             }
         }
         Ok(())
     }
 
     async fn list(&self) -> Result<Vec<ObjectMeta>> {
-        self.objects.list(Some(&FOLDER.into())).try_collect().await.context("cannot list the jobs in the store")
+        self.history
+            .store()
+            .objects()
+            .list(Some(&FOLDER.into()))
+            .try_collect()
+            .await
+            .context("cannot list the jobs in the store")
     }
 
     async fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        found(async { self.objects.get(&path(name)).await?.bytes().await }.await)
+        found(async { self.history.store().objects().get(&path(name)).await?.bytes().await }.await)
     }
 }
 
