@@ -2,14 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use axum::http::{HeaderMap, HeaderName, header, uri::Authority};
 use subtle::ConstantTimeEq;
 
-use super::{
-    Role, Token,
-    error::{ApiError, Code},
-};
+use super::error::{ApiError, Code};
+use super::settings::{Role, Token};
 use crate::{files::read_text, model::check_id};
 
 const MIN_TOKEN_CHARS: usize = 16;
@@ -20,6 +18,8 @@ pub struct Caller {
     pub role: Role,
     /// `None` is every tenant.
     pub tenant: Option<String>,
+    /// The token's position in `api.tokens`; 0 where there are none.
+    pub token: usize,
 }
 
 impl Caller {
@@ -35,7 +35,7 @@ impl Caller {
     }
 
     pub fn must_be_admin(&self) -> Result<(), ApiError> {
-        (self.role == Role::Admin).then_some(()).ok_or_else(|| Code::Forbidden.with("This needs an admin token."))
+        if self.role == Role::Admin { Ok(()) } else { Err(Code::Forbidden.with("This needs an admin token.")) }
     }
 }
 
@@ -51,9 +51,9 @@ impl Access {
         );
         let mut grants: Vec<(String, Caller)> = Vec::new();
         for (at, token) in tokens.iter().enumerate() {
-            let (secret, caller) = grant(token).with_context(|| format!("api.tokens[{at}]"))?;
+            let secret = checked_secret(token).with_context(|| format!("api.tokens[{at}]"))?;
             ensure!(grants.iter().all(|(other, _)| *other != secret), "api.tokens[{at}] repeats an earlier secret");
-            grants.push((secret, caller));
+            grants.push((secret, Caller { role: token.role, tenant: token.tenant.clone(), token: at }));
         }
         Ok(Self(grants))
     }
@@ -64,7 +64,7 @@ impl Access {
 
     pub fn caller(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
         if !self.has_tokens() {
-            return Ok(Caller { role: Role::Admin, tenant: None });
+            return Ok(Caller { role: Role::Admin, tenant: None, token: 0 });
         }
         let offered = bearer(headers).ok_or_else(|| Code::Unauthorized.with("Send `Authorization: Bearer TOKEN`."))?;
         // Every secret is compared, so the time taken tells neither which one matched nor how much of it.
@@ -77,7 +77,7 @@ impl Access {
     /// With no tokens, all that protects the API is that it is local. A web page must not lend it the visitor's
     /// browser, neither by calling it directly (`Origin`) nor by pointing its own name at loopback (`Host`).
     pub fn check_origin(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        let host = text(headers, header::HOST).unwrap_or_default();
+        let host = header_text(headers, header::HOST).unwrap_or_default();
         let same_origin = headers.get(header::ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"));
         if self.has_tokens() || (is_local(host) && same_origin) {
             return Ok(());
@@ -89,10 +89,16 @@ impl Access {
     }
 }
 
-fn grant(token: &Token) -> anyhow::Result<(String, Caller)> {
+/// The token's secret, once all of its keys have been checked.
+fn checked_secret(token: &Token) -> anyhow::Result<String> {
     let secret = match (&token.token, &token.token_file) {
         (Some(secret), None) => secret.clone(),
-        (None, Some(path)) => read_text(path)?.trim().to_owned(),
+        (None, Some(path)) => {
+            // The path is left out of the error, since it may be the secret under the wrong key.
+            let text =
+                read_text(path).map_err(|error| anyhow!("cannot read its token_file: {}", error.root_cause()))?;
+            text.trim().to_owned()
+        }
         _ => bail!("give either token or token_file"),
     };
     ensure!(
@@ -105,16 +111,16 @@ fn grant(token: &Token) -> anyhow::Result<(String, Caller)> {
         (_, Some(tenant)) => check_id("tenant", tenant)?,
         (_, None) => bail!("a read or write token needs a `tenant`"),
     }
-    Ok((secret, Caller { role: token.role, tenant: token.tenant.clone() }))
+    Ok(secret)
 }
 
-pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+pub fn header_text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, secret) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
+    let (scheme, secret) = header_text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(secret.trim()) } else { None }
 }
 
 fn is_local(host: &str) -> bool {

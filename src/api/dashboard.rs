@@ -2,7 +2,7 @@
 
 use axum::{Router, http::header, response::Html, routing::get};
 
-use super::{Api, error::Code, extract::Path};
+use super::{error::Code, extract::Path, state::Api};
 
 macro_rules! embed {
     ($($name:literal,)*) => { [$(($name, include_str!(concat!("page/", $name)))),*] };

@@ -39,15 +39,17 @@ pub enum Code {
     TooLarge,
     Unanswerable,
     OverLimit,
+    SetAside,
     EtagRequired,
     Busy,
+    Internal,
     Unavailable,
     Timeout,
 }
 
 impl Code {
     pub fn with(self, message: impl ToString) -> ApiError {
-        ApiError { code: self, message: message.to_string(), field: None }
+        ApiError { code: self, message: shorten(message.to_string()), field: None }
     }
 
     fn status(self) -> StatusCode {
@@ -60,13 +62,24 @@ impl Code {
             Self::Exists | Self::ReadOnly => StatusCode::CONFLICT,
             Self::Changed => StatusCode::PRECONDITION_FAILED,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Unanswerable | Self::OverLimit => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Unanswerable | Self::OverLimit | Self::SetAside => StatusCode::UNPROCESSABLE_ENTITY,
             Self::EtagRequired => StatusCode::PRECONDITION_REQUIRED,
             Self::Busy => StatusCode::TOO_MANY_REQUESTS,
+            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
         }
     }
+}
+
+/// A refusal may quote the request, which may be megabytes long. Its two ends say what is wrong.
+fn shorten(mut text: String) -> String {
+    const KEPT_AT_EACH_END: usize = 1000;
+    if text.len() > 3 * KEPT_AT_EACH_END {
+        let middle = text.floor_char_boundary(KEPT_AT_EACH_END)..text.ceil_char_boundary(text.len() - KEPT_AT_EACH_END);
+        text.replace_range(middle, "…");
+    }
+    text
 }
 
 impl IntoResponse for ApiError {
@@ -82,7 +95,7 @@ impl IntoResponse for ApiError {
 
 impl From<Invalid> for ApiError {
     fn from(fault: Invalid) -> Self {
-        Self { code: Code::Invalid, message: fault.to_string(), field: Some(fault.field) }
+        Self { field: Some(shorten(fault.field.clone())), ..Code::Invalid.with(fault) }
     }
 }
 

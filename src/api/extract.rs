@@ -1,27 +1,19 @@
 //! Request parts whose refusals have the API's error shape.
 
 use axum::{
-    body::Bytes,
+    body::to_bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
-    http::{StatusCode, request::Parts},
+    http::request::Parts,
 };
 use serde::de::DeserializeOwned;
 
-use super::{
-    Api,
-    access::Caller,
-    error::{ApiError, Code},
-};
-use crate::model::from_json;
+use super::access::Caller;
+use super::error::{ApiError, Code};
+use super::state::Api;
+use crate::model::deserialize_json;
 
-pub async fn read_body(request: Request, api: &Api) -> Result<Bytes, ApiError> {
-    Bytes::from_request(request, api).await.map_err(|refusal| match refusal.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => {
-            Code::TooLarge.with(format!("The body is over the limit of {} (api.max_body).", api.settings.max_body))
-        }
-        _ => Code::Invalid.with(refusal),
-    })
-}
+/// A body may hold one JSON item for this many bytes of `api.max_body`. Parsed, even `0,` takes 72 bytes.
+const BYTES_PER_ITEM: u64 = 8;
 
 /// A JSON body, whatever its `Content-Type` says.
 pub struct Body<T>(pub T);
@@ -30,10 +22,21 @@ impl<T: DeserializeOwned> FromRequest<Api> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &Api) -> Result<Self, ApiError> {
-        let bytes = read_body(request, api).await?;
-        let json = serde_json::from_reader(encoding_rs_io::DecodeReaderBytes::new(&*bytes));
-        Ok(Self(from_json(&json.map_err(|error| Code::Invalid.with(format!("The body is not JSON: {error}.")))?)?))
+        // The middleware has read the body, within its limit.
+        let bytes = to_bytes(request.into_body(), usize::MAX).await.map_err(anyhow::Error::from)?;
+        let max_items = api.settings.max_body.as_u64() / BYTES_PER_ITEM;
+        if estimate_items(&bytes) > max_items {
+            return Err(Code::TooLarge.with(format!("The body holds over {max_items} JSON items (api.max_body).")));
+        }
+        let json: serde_json::Value = serde_json::from_reader(encoding_rs_io::DecodeReaderBytes::new(&*bytes))
+            .map_err(|error| Code::Invalid.with(format!("The body is not JSON: {error}.")))?;
+        Ok(Self(deserialize_json(json)?))
     }
+}
+
+/// Never too few. A list or an object counts as four, since even the smallest makes room for so many.
+fn estimate_items(json: &[u8]) -> u64 {
+    memchr::memchr3_iter(b',', b'[', b'{', json).map(|at| if json[at] == b',' { 1 } else { 4 }).sum()
 }
 
 pub struct Path<T>(pub T);

@@ -2,6 +2,7 @@
 
 use std::{fmt, net::SocketAddr, path::PathBuf};
 
+use anyhow::ensure;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -24,10 +25,17 @@ pub struct Settings {
     /// The largest request body.
     #[schema(value_type = String)]
     pub max_body: ByteSize,
-    /// How many requests are served at once; more are refused with 429.
+    /// How many requests are served at once; more are refused with 429. As many again are kept for tokens that have
+    /// under a sixteenth of this in flight, so that one token cannot crowd out the others.
     pub max_requests: u32,
-    /// How long a request may take. A batch job outlives the request that began it.
+    /// How many connections are open at once, up to a quarter of the limit on open files. A further one takes the
+    /// place of the one that has been idle longest.
+    pub max_connections: u32,
+    /// How long a request may take, and how long its answer may lie unread. A batch job outlives the request that
+    /// began it.
     pub timeout: Duration,
+    /// How long a connection stays open with no request. Keep it above that of a load balancer in front.
+    pub idle_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -38,8 +46,23 @@ impl Default for Settings {
             tokens: Vec::new(),
             max_body: ByteSize::mib(4),
             max_requests: 128,
+            max_connections: 1024,
             timeout: Duration(60_000),
+            idle_timeout: Duration(120_000),
         }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(self.max_body >= ByteSize::kib(64), "api.max_body must be 64 KiB or more");
+        ensure!(self.max_requests > 0, "api.max_requests must be 1 or more");
+        ensure!(self.idle_timeout >= Duration(1000), "api.idle_timeout must be 1s or more");
+        ensure!(
+            u64::from(self.max_connections) > 2 * u64::from(self.max_requests),
+            "api.max_connections must be over twice api.max_requests, so that other pods always find one"
+        );
+        Ok(())
     }
 }
 

@@ -1,51 +1,22 @@
-//! The set of funnels at one moment, and its stored form. Pure.
+//! The set of funnels at one moment. Pure.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::Context;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use xxhash_rust::xxh3::xxh3_64;
+use hashbrown::HashMap;
 
-use crate::model::{Definition, Funnel, FunnelKey, Invalid};
-
-pub const MAX_FUNNELS_PER_TENANT: usize = 5000;
-
-/// Who manages a funnel.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    Api,
-    /// Loaded with `--funnels`, and so read-only in the API.
-    File,
-}
-
-#[derive(Debug, Clone)]
-pub struct Saved {
-    pub funnel: Arc<Funnel>,
-    pub origin: Origin,
-}
-
-impl Saved {
-    /// Changes with every edit, also one that keeps the funnel's version.
-    pub fn etag(&self) -> String {
-        let written = serde_json::to_vec(&self.funnel.definition).expect("a definition is plain JSON");
-        format!("\"{:016x}\"", xxh3_64(&written))
-    }
-}
-
-/// One element of the stored document.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stored {
-    origin: Origin,
-    definition: Definition,
-}
+use super::quota::Quota;
+use super::saved::{Origin, Saved, SavedText, SetAside};
+use super::stored::DefinitionsDocument;
+use crate::model::{Funnel, FunnelKey};
 
 /// Every tenant's funnels. A funnel that an edit left alone keeps its `Arc`.
 #[derive(Debug, Clone, Default)]
 pub struct Definitions {
     revision: u64,
     funnels: BTreeMap<FunnelKey, Saved>,
+    /// No key is both here and in `funnels`.
+    set_aside: BTreeMap<FunnelKey, SetAside>,
+    estimated_bytes: usize,
 }
 
 impl Definitions {
@@ -54,8 +25,15 @@ impl Definitions {
         self.revision
     }
 
+    /// The funnels that are counted.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Funnel>> {
         self.funnels.values().map(|saved| &saved.funnel)
+    }
+
+    /// The funnels of the live path, each with its [`Saved::activated_at`].
+    pub fn live(&self) -> impl Iterator<Item = (Arc<Funnel>, u64)> {
+        let live = self.funnels.values().filter(|saved| saved.funnel.is_live());
+        live.map(|saved| (Arc::clone(&saved.funnel), saved.activated_at))
     }
 
     pub fn get(&self, key: &FunnelKey) -> Option<&Arc<Funnel>> {
@@ -72,52 +50,85 @@ impl Definitions {
         self.funnels.range(first..).take_while(move |(key, _)| key.tenant == tenant).map(|(_, saved)| saved)
     }
 
-    pub(super) fn insert(&mut self, funnel: Arc<Funnel>, origin: Origin) -> Option<Saved> {
-        self.funnels.insert(funnel.key.clone(), Saved { funnel, origin })
+    pub fn set_aside(&self) -> &BTreeMap<FunnelKey, SetAside> {
+        &self.set_aside
+    }
+
+    /// What is saved under a key, be it counted or set aside.
+    pub fn text(&self, key: &FunnelKey) -> Option<&SavedText> {
+        self.saved(key).map(|saved| &saved.text).or_else(|| self.set_aside.get(key).map(|faulty| &faulty.text))
+    }
+
+    pub(super) fn estimated_bytes(&self) -> usize {
+        self.estimated_bytes
+    }
+
+    pub(super) fn insert(&mut self, saved: Saved) {
+        self.set_aside.remove(&saved.funnel.key);
+        self.funnels.insert(saved.funnel.key.clone(), saved);
     }
 
     pub(super) fn remove(&mut self, key: &FunnelKey) {
+        self.set_aside.remove(key);
         self.funnels.remove(key);
     }
 
     /// Makes these the only funnels that come from files. A file takes over a funnel that the API made.
-    pub(super) fn replace_files(&mut self, funnels: &[Arc<Funnel>]) {
-        self.funnels.retain(|_, saved| saved.origin != Origin::File);
-        funnels.iter().for_each(|funnel| _ = self.insert(funnel.clone(), Origin::File));
-    }
-
-    pub(super) fn check_limit(&self) -> Result<(), Invalid> {
-        let keys: Vec<_> = self.funnels.keys().collect();
-        match keys.chunk_by(|a, b| a.tenant == b.tenant).find(|keys| keys.len() > MAX_FUNNELS_PER_TENANT) {
-            Some(keys) => Err(Invalid::new(
-                format!("tenant {:?}", keys[0].tenant),
-                format!("{} funnels are over the limit of {MAX_FUNNELS_PER_TENANT}", keys.len()),
-            )),
-            None => Ok(()),
+    pub(super) fn replace_files(&mut self, funnels: &[Saved]) {
+        self.funnels.retain(|_, saved| saved.text.origin != Origin::File);
+        self.set_aside.retain(|_, faulty| faulty.text.origin != Origin::File);
+        for saved in funnels {
+            self.insert(saved.clone());
         }
     }
 
-    pub(super) fn to_stored(&self) -> Vec<Stored> {
-        let stored = |saved: &Saved| Stored { origin: saved.origin, definition: saved.funnel.definition.clone() };
-        self.funnels.values().map(stored).collect()
+    /// In the order of the keys.
+    pub(super) fn to_document(&self) -> DefinitionsDocument {
+        let counted = self.funnels.iter().map(|(key, saved)| (key, saved.text.to_stored(saved.activated_at)));
+        let set_aside = self.set_aside.iter().map(|(key, faulty)| (key, faulty.text.to_stored(0)));
+        counted.chain(set_aside).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
-    /// Reads a stored document, compiling only the funnels that differ from these.
-    pub(super) fn followed_by(&self, revision: u64, stored: &[Stored]) -> anyhow::Result<Self> {
+    /// Whether the two hold the same definitions, with the same origins.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(Self::to_document);
+        ours.len() == theirs.len() && ours.iter().zip(&theirs).all(|(ours, theirs)| ours.is_like(theirs))
+    }
+
+    /// Activates at this revision each funnel that does not go on from `previous`.
+    pub(super) fn activate_after(&mut self, previous: &Self) {
+        for (key, saved) in &mut self.funnels {
+            let earlier = previous.saved(key).filter(|earlier| saved.continues(earlier));
+            saved.activated_at = earlier.map_or(self.revision, |earlier| earlier.activated_at);
+        }
+    }
+
+    /// Loads a document, compiling only the funnels that differ from these. One that is faulty, or that does not fit
+    /// beside those before it, is set aside.
+    pub(super) fn followed_by(&self, revision: u64, document: DefinitionsDocument) -> Self {
+        let compiled: HashMap<_, _> = self.funnels.values().map(|saved| (saved.text.json.get(), saved)).collect();
         let mut next = Self { revision, ..Self::default() };
-        for Stored { origin, definition } in stored {
-            let key = definition_key(definition);
-            let funnel = match self.get(&key).filter(|known| known.definition == *definition) {
-                Some(known) => known.clone(),
-                None => Arc::new(Funnel::new(definition.clone()).with_context(|| format!("stored funnel {key}"))?),
+        let mut quota = Quota::default();
+        for stored in document {
+            let activated_at = stored.activated_at;
+            let mut text = SavedText::from(stored);
+            let funnel = match compiled.get(text.json.get()) {
+                Some(known) => {
+                    text.json = Arc::clone(&known.text.json);
+                    Ok(Arc::clone(&known.funnel))
+                }
+                None => text.compile().map(Arc::new),
             };
-            next.insert(funnel, *origin);
+            let saved = funnel.map(|funnel| Saved { funnel, text: text.clone(), activated_at });
+            match saved.and_then(|saved| quota.admit(&saved).map(|()| saved)) {
+                Ok(saved) => next.insert(saved),
+                Err(problem) => {
+                    let key = text.key();
+                    next.set_aside.insert(key.clone(), SetAside { key, text, problem });
+                }
+            }
         }
-        Ok(next)
+        next.estimated_bytes = quota.bytes();
+        next
     }
-}
-
-fn definition_key(definition: &Definition) -> FunnelKey {
-    let tenant = definition.tenant_id.as_deref().unwrap_or(crate::model::DEFAULT_TENANT);
-    FunnelKey { tenant: tenant.to_owned(), funnel: definition.funnel_id.clone() }
 }

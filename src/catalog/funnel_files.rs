@@ -1,19 +1,20 @@
 //! The files given with `--funnels`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Definitions, Origin};
+use super::quota::Quota;
+use super::saved::{Origin, Saved};
 use crate::{files::read_text, model::Funnel};
 
 /// Reads the funnels of one file, or of every `*.json` in a folder, in the order written.
 pub fn read_funnels(path: &Path) -> anyhow::Result<Vec<Arc<Funnel>>> {
-    FunnelFiles::read(path)?.funnels()
+    Ok(FunnelFiles::read(path)?.funnels()?.into_iter().map(|saved| saved.funnel).collect())
 }
 
 /// The files' texts, which tell cheaply whether anything changed.
@@ -27,20 +28,24 @@ impl FunnelFiles {
         paths.into_iter().map(|path| read_text(&path).map(|text| (path, text))).collect::<Result<_, _>>().map(Self)
     }
 
-    pub(super) fn funnels(&self) -> anyhow::Result<Vec<Arc<Funnel>>> {
-        let (mut funnels, mut all) = (Vec::new(), Definitions::default());
+    pub(super) fn funnels(&self) -> anyhow::Result<Vec<Saved>> {
+        let mut funnels = Vec::new();
+        let mut keys = BTreeSet::new();
+        let mut quota = Quota::default();
         for (path, text) in &self.0 {
             let file = path.display();
             ensure!(!text.trim().is_empty(), "{file} is empty; for no funnels, write []");
             let document = serde_json::from_str(text).with_context(|| format!("{file} is not JSON"))?;
-            for funnel in Funnel::all_in(&document).with_context(|| file.to_string())?.into_iter().map(Arc::new) {
-                if all.insert(funnel.clone(), Origin::File).is_some() {
-                    bail!("{file}: funnel {:?} is defined twice; give each its own funnel_id", funnel.key.to_string());
+            for funnel in Funnel::each_in(&document) {
+                let saved = Saved::new(funnel.with_context(|| file.to_string())?, Origin::File);
+                let key = &saved.funnel.key;
+                if !keys.insert(key.clone()) {
+                    bail!("{file}: funnel {:?} is defined twice; give each its own funnel_id", key.to_string());
                 }
-                funnels.push(funnel);
+                quota.admit(&saved).with_context(|| format!("{file}: funnel {:?}", key.funnel))?;
+                funnels.push(saved);
             }
         }
-        all.check_limit()?;
         Ok(funnels)
     }
 }

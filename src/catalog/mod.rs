@@ -5,14 +5,18 @@ mod edits;
 mod funnel_files;
 mod metrics;
 mod observer;
+mod poller;
+mod quota;
+mod saved;
 mod seen;
-mod snapshot;
+mod snapshots;
+mod stored;
+mod tenant_fields;
 
-pub use definitions::{Definitions, MAX_FUNNELS_PER_TENANT, Origin, Saved};
+pub use definitions::Definitions;
 pub use edits::{Catalog, EditError, Expect};
 pub use funnel_files::read_funnels;
 pub use observer::Observer;
-pub use seen::{Seen, Suggestions};
-
-/// How often the store and the funnel files are looked at.
-const POLL: std::time::Duration = std::time::Duration::from_secs(1);
+pub use saved::{Origin, Saved, SavedText, SetAside};
+pub use seen::{Seen, forget_users};
+pub use tenant_fields::Suggestions;

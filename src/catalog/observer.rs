@@ -1,49 +1,63 @@
-//! Picks the few events that are worth reading whole, and tells `Seen` what they hold.
+//! Picks the few events that are worth reading whole, and notes what they hold.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use hashbrown::HashMap;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Seen, seen::Known};
+use super::tenant_fields::{FieldsByTenant, MAX_WITNESSES, TenantEditor, Witnesses, witness};
 use crate::{
     decode::{each_field, json},
     model::Event,
 };
 
-/// A value is kept once this many users have had it, so that a user's own id, address and the like are not.
-const USERS_PER_VALUE: usize = 3;
 const MAX_VALUE_BYTES: usize = 100;
 /// The gap between two sampled events of a type grows up to this.
 const MAX_GAP: u32 = 4096;
 /// Past this many entries a table of the observer starts afresh.
 const MAX_REMEMBERED: usize = 100_000;
 
-/// One thread's view of the stream.
-pub struct Observer {
-    seen: Seen,
-    /// By hash of tenant and event type.
-    kinds: HashMap<u64, Kind>,
-    /// By hash of tenant, field and value: hashes of the users who had it. No text is held on probation.
-    probation: HashMap<u64, SmallVec<[u64; USERS_PER_VALUE]>>,
+/// What all the observers of a process share.
+pub(super) struct Observations {
+    pub known: Mutex<FieldsByTenant>,
+    /// How many more events may be read that are not due.
+    pub spare_reads: AtomicU32,
 }
 
+/// One thread's view of the stream.
+pub struct Observer {
+    shared: Arc<Observations>,
+    /// By hash of tenant and event type.
+    samplers: HashMap<u64, Sampler>,
+    /// Values that too few users have had so far, by hash of tenant, field and value. A value is listed only once it
+    /// has all its witnesses, so that a user's own id, address and the like are not.
+    candidates: HashMap<u64, Witnesses>,
+    /// The erasures that had been applied when the two tables were started.
+    erasures: u64,
+}
+
+/// Decides which events of one tenant and type are read.
 #[derive(Default)]
-struct Kind {
-    /// A bit for each of the decoder's slots that an event of this kind has filled.
+struct Sampler {
+    /// A bit for each of the decoder's slots that an event of this type has filled.
     slots: SmallVec<[u64; 2]>,
     gap: u32,
     until_sample: u32,
 }
 
-impl Kind {
+impl Sampler {
     /// True at the first event, at the first with each wanted field, and then ever more rarely.
     #[inline]
     fn is_due(&mut self, present: &[u32]) -> bool {
         let mut due = self.until_sample == 0;
         for slot in present {
-            let (word, bit) = (*slot as usize / 64, 1 << (slot % 64));
+            let word = *slot as usize / 64;
+            let bit = 1 << (slot % 64);
             if self.slots.get(word).is_none_or(|bits| bits & bit == 0) {
                 self.slots.resize(self.slots.len().max(word + 1), 0);
                 self.slots[word] |= bit;
@@ -60,70 +74,69 @@ impl Kind {
 }
 
 impl Observer {
-    pub(super) fn new(seen: Seen) -> Self {
-        Self { seen, kinds: HashMap::new(), probation: HashMap::new() }
+    pub(super) fn new(shared: Arc<Observations>) -> Self {
+        Self { shared, samplers: HashMap::new(), candidates: HashMap::new(), erasures: 0 }
     }
 
     #[inline]
     pub fn observe(&mut self, event: &Event<'_>) {
-        let kind = xxh3_64_with_seed(event.event_type.as_bytes(), xxh3_64(event.tenant.as_bytes()));
-        let take_spare = || self.seen.0.spare_reads.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
-        if self.kinds.entry(kind).or_default().is_due(event.values.present()) || take_spare() {
+        let key = xxh3_64_with_seed(event.event_type.as_bytes(), xxh3_64(event.tenant.as_bytes()));
+        let take_spare = || self.shared.spare_reads.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        if self.samplers.entry(key).or_default().is_due(event.values.present()) || take_spare() {
             self.read(event);
         }
     }
 
     #[cold]
     fn read(&mut self, event: &Event<'_>) {
-        if self.kinds.len() > MAX_REMEMBERED {
-            self.kinds.clear();
+        let mut known = self.shared.known.lock();
+        // After an erasure, candidates may have erased witnesses, and what it removed must be learnt again soon.
+        let was_erased = std::mem::replace(&mut self.erasures, known.totals().erasures) != self.erasures;
+        if was_erased || self.samplers.len() > MAX_REMEMBERED {
+            self.samplers.clear();
         }
-        if self.probation.len() > MAX_REMEMBERED {
-            self.probation.clear();
+        if was_erased || self.candidates.len() > MAX_REMEMBERED {
+            self.candidates.clear();
         }
-        let mut tenants = self.seen.0.tenants.lock();
-        let known = tenants.entry(event.tenant.to_owned()).or_default();
-        let names = |known: &Known| known.vocabulary.event_types.len() + known.vocabulary.fields.len();
-        let had = names(known);
-        let grew = known.add_event_type(event.event_type);
-        let mut reader = Reader { event, known, probation: &mut self.probation, grew };
-        each_field(&String::from_utf8_lossy(event.body), &mut |path, value| reader.field(path, value));
-        self.seen.0.unsaved.fetch_or(reader.grew, Relaxed);
-        self.seen.0.names_learnt.fetch_add(u64::from(names(reader.known) > had), Release);
+        let Some(mut tenant) = known.edit(event.tenant) else { return };
+        let user = witness(event.user_key());
+        tenant.add_event_type(event.event_type, &[user]);
+        let mut sample = SampledEvent { event, user, tenant, candidates: &mut self.candidates };
+        each_field(&String::from_utf8_lossy(event.body), &mut |path, value| sample.note_field(path, value));
     }
 }
 
-struct Reader<'a> {
+struct SampledEvent<'a> {
     event: &'a Event<'a>,
-    known: &'a mut Known,
-    probation: &'a mut HashMap<u64, SmallVec<[u64; USERS_PER_VALUE]>>,
-    grew: bool,
+    user: u32,
+    tenant: TenantEditor<'a>,
+    candidates: &'a mut HashMap<u64, Witnesses>,
 }
 
-impl Reader<'_> {
-    fn field(&mut self, path: &str, value: &str) {
-        self.grew |= self.known.add_field_of(self.event.event_type, path);
+impl SampledEvent<'_> {
+    fn note_field(&mut self, path: &str, value: &str) {
+        self.tenant.add_field(path, &[self.user]);
+        self.tenant.add_field_of(self.event.event_type, path);
         // Numbers are left out: they are more often amounts, times or ids than choices.
         let is_choice = |value: &&str| value.starts_with(['"', 't', 'f']);
         for text in json::items(value).chain([value]).filter(is_choice).filter_map(json::text_of) {
-            self.value(path, &text);
+            self.note_value(path, &text);
         }
     }
 
-    fn value(&mut self, path: &str, text: &str) {
+    fn note_value(&mut self, path: &str, text: &str) {
         let names_user = text == self.event.user || self.event.links.ids().any(|id| text == id);
-        if names_user || !(1..=MAX_VALUE_BYTES).contains(&text.len()) || !self.known.wants_value(path, text) {
+        if names_user || !(1..=MAX_VALUE_BYTES).contains(&text.len()) || !self.tenant.wants_value(path, text) {
             return;
         }
-        let user = self.event.user_key().0;
         let key = [self.event.tenant, path, text].iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed));
-        let users = self.probation.entry(key).or_default();
-        if !users.contains(&user) {
-            users.push(user);
+        let witnesses = self.candidates.entry(key).or_default();
+        if !witnesses.contains(&self.user) {
+            witnesses.push(self.user);
         }
-        if users.len() >= USERS_PER_VALUE {
-            self.probation.remove(&key);
-            self.grew |= self.known.add_value(path, text);
+        if witnesses.len() == MAX_WITNESSES {
+            self.tenant.add_value(path, text, witnesses);
+            self.candidates.remove(&key);
         }
     }
 }
@@ -134,10 +147,10 @@ mod tests {
 
     #[test]
     fn few_events_are_read_but_the_first_with_each_wanted_field_is() {
-        let mut kind = Kind::default();
-        let read = (0..1_000_000).filter(|_| kind.is_due(&[0, 3])).count();
+        let mut sampler = Sampler::default();
+        let read = (0..1_000_000).filter(|_| sampler.is_due(&[0, 3])).count();
         assert!((200..400).contains(&read), "{read}");
-        assert!(kind.is_due(&[3, 200]));
-        assert!(!kind.is_due(&[200]));
+        assert!(sampler.is_due(&[3, 200]));
+        assert!(!sampler.is_due(&[200]));
     }
 }

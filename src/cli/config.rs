@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::logging::LogFormat;
 use super::mapping::MappingArgs;
+use super::toml_file::parse_toml;
 use crate::kafka::Start;
 use crate::model::Duration;
 use crate::{api, batch, clickhouse, decode, history, kafka, node, publish, store};
@@ -31,12 +32,7 @@ pub struct Config {
 
 impl Config {
     fn read(path: &Path) -> Result<Self> {
-        let text = crate::files::read_text(path)?;
-        // The parser's own report quotes the line, which may hold a password.
-        toml::from_str(&text).map_err(|error| {
-            let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
-            anyhow!("{}, line {line}: {}", path.display(), error.message())
-        })
+        parse_toml(&crate::files::read_text(path)?).map_err(|fault| anyhow!("{}, {fault}", path.display()))
     }
 }
 
@@ -114,7 +110,8 @@ impl ConfigArgs {
         };
         // A source given here replaces the file's, of whichever kind.
         if !self.events.is_empty() {
-            (config.live.files, config.kafka.brokers) = (self.events, None);
+            config.live.files = self.events;
+            config.kafka.brokers = None;
         } else if self.brokers.is_some() {
             config.live.files.clear();
         }
@@ -147,6 +144,7 @@ impl ConfigArgs {
             kafka.options.insert(key.to_owned(), value.to_owned());
         }
         config.live.check()?;
+        config.api.check()?;
         ensure!(config.api.timeout > config.batch.patience, "api.timeout must be longer than batch.patience");
         Ok(config)
     }

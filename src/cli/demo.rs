@@ -48,8 +48,10 @@ pub fn run(args: Args) -> Result<()> {
         .with_context(|| format!("cannot make a folder in {}; choose another with --state-dir", parent.display()))?;
 
     let mut config = Config::default();
-    (config.api.listen, config.api.metrics_listen) = (listen, metrics_listen);
-    (config.live.state_dir, config.live.checkpoint_interval) = (folder.path().to_owned(), CHECKPOINT_INTERVAL);
+    config.api.listen = listen;
+    config.api.metrics_listen = metrics_listen;
+    config.live.state_dir = folder.path().to_owned();
+    config.live.checkpoint_interval = CHECKPOINT_INTERVAL;
     let (sender, records) = crossbeam_channel::bounded(QUEUED_RECORDS);
     host(config, Input::Memory(records), Consent::default(), async |node| {
         for funnel in demo::funnels()? {

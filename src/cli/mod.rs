@@ -16,6 +16,7 @@ mod progress;
 mod reference;
 mod restore;
 mod run;
+mod toml_file;
 
 use std::process::ExitCode;
 

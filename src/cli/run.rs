@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -37,13 +38,14 @@ pub fn host(
     prepare: impl AsyncFnOnce(&Node) -> Result<()>,
 ) -> Result<()> {
     fit_process();
-    // Each thread keeps memory of its own, and many partitions would otherwise start hundreds.
-    let runtime = tokio::runtime::Builder::new_multi_thread().max_blocking_threads(32).enable_all().build()?;
+    let runtime = new_runtime("node")?;
+    let handlers = new_runtime("api")?;
     let outcome = runtime.block_on(async {
         let stopping = stop_on_signal()?;
         let listeners = Listeners::bind(&config.api).await?;
         let Config { events, live, store, redis, api, history, batch, clickhouse, .. } = config;
-        let (listen, stop) = (api.listen, stopping.clone());
+        let listen = api.listen;
+        let stop = stopping.clone();
         let setup =
             Setup { input, live, events, store, redis, history, batch, clickhouse, listen, consent, stopping: stop };
         let Some((node, counting)) = stopping.run_until_cancelled(Node::start(setup)).await.transpose()? else {
@@ -54,13 +56,19 @@ pub fn host(
         let counted = CancellationToken::new();
         let counting = async {
             let _then_stop_serving = counted.drop_guard_ref();
-            Ok(counting.await)
+            counting.await
         };
-        tokio::try_join!(counting, listeners.serve(node, counted.clone()))?.0
+        tokio::join!(counting, listeners.serve(node, handlers.handle().clone(), counted.clone())).0
     });
     // Whatever still runs holds nothing that a checkpoint needs.
+    handlers.shutdown_background();
     runtime.shutdown_background();
     outcome
+}
+
+fn new_runtime(name: &str) -> std::io::Result<Runtime> {
+    // Each thread keeps memory of its own, and many partitions would otherwise start hundreds.
+    runtime::Builder::new_multi_thread().thread_name(name).max_blocking_threads(32).enable_all().build()
 }
 
 /// Neither is needed for counting, so neither can fail it.
@@ -76,7 +84,8 @@ fn fit_process() {
 fn stop_on_signal() -> Result<CancellationToken> {
     let stopping = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stopping) = (signal(kind)?, stopping.clone());
+        let mut signals = signal(kind)?;
+        let stopping = stopping.clone();
         tokio::spawn(async move {
             signals.recv().await;
             tracing::info!("stopping");

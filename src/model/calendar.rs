@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp, civil::Date, tz::TimeZone};
 
-use super::Invalid;
+use super::invalid::Invalid;
 
 /// A moment, in milliseconds since the Unix epoch; or a length of time, in milliseconds.
 pub type Millis = i64;

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Serialize};
 
-use super::{DAY, HOUR, Millis};
+use super::calendar::{DAY, HOUR, Millis};
 
 /// Elapsed time, written like `"30m"`, `"7d"` or `"1h 30m"`. A day is 24 hours.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]

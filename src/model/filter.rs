@@ -1,16 +1,26 @@
 //! Conditions on an event's fields.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, sync::Arc};
 
 use hashbrown::HashSet;
-use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use utoipa::ToSchema;
 
-use super::{Invalid, Number, Value};
+use super::invalid::{Invalid, at_most};
+use super::names::check_field;
+use super::number::{Number, NumberSet};
+use super::pattern::{Pattern, SIZE_HINT};
+use super::values::Value;
 
-const MAX_REGEX_BYTES: usize = 1 << 20;
+/// Of a funnel, of a query, and of an audience's behaviours.
+pub(super) const MAX_FILTERS: usize = 100;
+/// Of one string, be it a regex or an item of a list.
+const MAX_VALUE_BYTES: usize = 8 << 10;
+/// Over all the filters of a funnel, or of a query.
+const MAX_VALUES: usize = 100_000;
+const MAX_REGEX_TEXT_BYTES: usize = 16 << 10;
+const MAX_COMPILED_REGEX_BYTES: usize = 8 << 20;
 
 /// A condition on one field.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -45,66 +55,82 @@ pub enum Op {
     NotExists,
 }
 
-/// A filter's op and value, ready to apply.
+/// A filter's op and value, ready to apply. A cheap clone.
 #[derive(Debug, Clone)]
 pub struct Test {
-    check: Check,
+    comparison: Comparison,
     negated: bool,
 }
 
 #[derive(Debug, Clone)]
-enum Check {
-    Equals { texts: HashSet<String>, numbers: Vec<Number>, booleans: Vec<&'static str> },
-    Compares(Number, fn(Ordering) -> bool),
+enum Comparison {
+    OneOf(Arc<ValueSet>),
+    Ordered(Number, fn(Ordering) -> bool),
     Contains(String),
     StartsWith(String),
     EndsWith(String),
-    Regex(Regex),
+    Regex(Arc<Pattern>),
     Exists,
+}
+
+/// The values of `eq` or `in`, by the way in which each compares.
+#[derive(Debug)]
+struct ValueSet {
+    texts: HashSet<Arc<str>>,
+    numbers: NumberSet,
+    booleans: Vec<&'static str>,
 }
 
 impl Filter {
     pub fn compile(&self) -> Result<Test, Invalid> {
-        if self.field.is_empty() {
-            return Err(Invalid::new("field", "must not be empty"));
+        check_field("field", &self.field)?;
+        for text in self.values().iter().filter_map(Json::as_str) {
+            at_most("value", text.len(), " bytes", MAX_VALUE_BYTES)?;
         }
-        let check = match self.op {
-            Op::Eq | Op::Neq | Op::In | Op::NotIn => self.equality()?,
-            Op::Gt => Check::Compares(self.number()?, Ordering::is_gt),
-            Op::Gte => Check::Compares(self.number()?, Ordering::is_ge),
-            Op::Lt => Check::Compares(self.number()?, Ordering::is_lt),
-            Op::Lte => Check::Compares(self.number()?, Ordering::is_le),
-            Op::Contains | Op::NotContains => Check::Contains(self.text()?),
-            Op::StartsWith => Check::StartsWith(self.text()?),
-            Op::EndsWith => Check::EndsWith(self.text()?),
+        let comparison = match self.op {
+            Op::Eq | Op::Neq | Op::In | Op::NotIn => Comparison::OneOf(Arc::new(self.value_set()?)),
+            Op::Gt => Comparison::Ordered(self.number()?, Ordering::is_gt),
+            Op::Gte => Comparison::Ordered(self.number()?, Ordering::is_ge),
+            Op::Lt => Comparison::Ordered(self.number()?, Ordering::is_lt),
+            Op::Lte => Comparison::Ordered(self.number()?, Ordering::is_le),
+            Op::Contains | Op::NotContains => Comparison::Contains(self.text()?),
+            Op::StartsWith => Comparison::StartsWith(self.text()?),
+            Op::EndsWith => Comparison::EndsWith(self.text()?),
             Op::Regex | Op::NotRegex => {
-                let regex = RegexBuilder::new(&self.text()?).size_limit(MAX_REGEX_BYTES).build();
-                Check::Regex(regex.map_err(|error| Invalid::new("value", error))?)
+                Comparison::Regex(Pattern::compile(&self.text()?).map_err(|problem| Invalid::new("value", problem))?)
             }
-            Op::Exists | Op::NotExists if matches!(self.value, Json::Null | Json::Bool(true)) => Check::Exists,
+            Op::Exists | Op::NotExists if matches!(self.value, Json::Null | Json::Bool(true)) => Comparison::Exists,
             Op::Exists | Op::NotExists => return Err(Invalid::new("value", "this op takes none")),
         };
         let negated = matches!(self.op, Op::Neq | Op::NotIn | Op::NotContains | Op::NotRegex | Op::NotExists);
-        Ok(Test { check, negated })
+        Ok(Test { comparison, negated })
     }
 
     /// Compiles the list under the key `filters`.
     pub fn compile_all(filters: &[Self]) -> Result<Vec<Test>, Invalid> {
-        let compile = |(at, filter): (usize, &Self)| filter.compile().map_err(|e| e.within(format!("filters[{at}]")));
-        filters.iter().enumerate().map(compile).collect()
+        FilterCompiler::default().compile("filters", filters)
     }
 
-    fn equality(&self) -> Result<Check, Invalid> {
-        let (mut texts, mut numbers, mut booleans) = (HashSet::new(), Vec::new(), Vec::new());
-        for value in self.value.as_array().map_or(std::slice::from_ref(&self.value), Vec::as_slice) {
+    /// The items of a list, or the one value.
+    pub fn values(&self) -> &[Json] {
+        self.value.as_array().map_or(std::slice::from_ref(&self.value), Vec::as_slice)
+    }
+
+    fn value_set(&self) -> Result<ValueSet, Invalid> {
+        let mut texts = HashSet::new();
+        let mut numbers = Vec::new();
+        let mut booleans = Vec::new();
+        for value in self.values() {
             match value {
-                Json::String(text) => drop(texts.insert(text.clone())),
+                Json::String(text) => texts.extend([Arc::from(text.as_str())]),
                 Json::Number(number) => numbers.extend(Number::parse(&number.to_string())),
                 Json::Bool(truth) => booleans.push(if *truth { "true" } else { "false" }),
                 _ => return Err(Invalid::new("value", "must be a string, a number, a boolean or a list of them")),
             }
         }
-        Ok(Check::Equals { texts, numbers, booleans })
+        booleans.sort_unstable();
+        booleans.dedup();
+        Ok(ValueSet { texts, numbers: NumberSet::new(numbers), booleans })
     }
 
     fn number(&self) -> Result<Number, Invalid> {
@@ -121,31 +147,67 @@ impl Filter {
     }
 }
 
+/// Compiles the filters of one funnel or one query, and stops as soon as they are together over a limit.
+#[derive(Default)]
+pub(super) struct FilterCompiler {
+    values: usize,
+    patterns: Vec<Arc<Pattern>>,
+}
+
+impl FilterCompiler {
+    /// Compiles the list that stands under `key`.
+    pub(super) fn compile(&mut self, key: &str, filters: &[Filter]) -> Result<Vec<Test>, Invalid> {
+        let compile = |(at, filter)| self.compile_one(filter).map_err(|fault| fault.within(format!("{key}[{at}]")));
+        filters.iter().enumerate().map(compile).collect()
+    }
+
+    /// The regexes met so far, each once.
+    pub(super) fn into_patterns(self) -> Vec<Arc<Pattern>> {
+        self.patterns
+    }
+
+    fn compile_one(&mut self, filter: &Filter) -> Result<Test, Invalid> {
+        self.values += filter.values().len();
+        at_most("value", self.values, " values in all filters", MAX_VALUES)?;
+        let test = filter.compile()?;
+        if let Comparison::Regex(pattern) = &test.comparison
+            && self.patterns.iter().all(|known| known.text() != pattern.text())
+        {
+            self.patterns.push(Arc::clone(pattern));
+            let written = self.patterns.iter().map(|pattern| pattern.text().len()).sum();
+            at_most("value", written, " bytes in all regexes", MAX_REGEX_TEXT_BYTES)?;
+            if self.patterns.iter().map(|pattern| pattern.bytes()).sum::<usize>() > MAX_COMPILED_REGEX_BYTES {
+                let problem = format!("the compiled regexes are together over the limit of 8 MiB. {SIZE_HINT}");
+                return Err(Invalid::new("value", problem));
+            }
+        }
+        Ok(test)
+    }
+}
+
 impl Test {
     pub fn holds(&self, value: Value<'_>) -> bool {
-        let found = match &self.check {
-            Check::Equals { texts, numbers, booleans } => value.any(|text| {
-                texts.contains(text)
-                    || numbers.iter().any(|number| number.ordering_of(text) == Some(Ordering::Equal))
-                    || booleans.iter().any(|word| text.eq_ignore_ascii_case(word))
+        let found = match &self.comparison {
+            Comparison::OneOf(set) => value.any(|text| {
+                set.texts.contains(text)
+                    || set.numbers.contains(text)
+                    || set.booleans.iter().any(|word| text.eq_ignore_ascii_case(word))
             }),
-            Check::Compares(bound, wanted) => value.any(|text| bound.ordering_of(text).is_some_and(wanted)),
-            Check::Contains(part) => value.any(|text| text.contains(part.as_str())),
-            Check::StartsWith(part) => value.any(|text| text.starts_with(part.as_str())),
-            Check::EndsWith(part) => value.any(|text| text.ends_with(part.as_str())),
-            Check::Regex(regex) => value.any(|text| regex.is_match(text)),
-            Check::Exists => value != Value::Missing,
+            Comparison::Ordered(bound, wanted) => value.any(|text| bound.ordering_of(text).is_some_and(wanted)),
+            Comparison::Contains(part) => value.any(|text| text.contains(part.as_str())),
+            Comparison::StartsWith(part) => value.any(|text| text.starts_with(part.as_str())),
+            Comparison::EndsWith(part) => value.any(|text| text.ends_with(part.as_str())),
+            Comparison::Regex(pattern) => value.any(|text| pattern.is_match(text)),
+            Comparison::Exists => value != Value::Missing,
         };
         found != self.negated
     }
 
     /// The only texts that pass, if the test is plain equality with strings. Such tests can be indexed.
-    pub fn texts(&self) -> Option<&HashSet<String>> {
-        match &self.check {
-            Check::Equals { texts, numbers, booleans }
-                if !self.negated && numbers.is_empty() && booleans.is_empty() =>
-            {
-                Some(texts)
+    pub fn texts(&self) -> Option<&HashSet<Arc<str>>> {
+        match &self.comparison {
+            Comparison::OneOf(set) if !self.negated && set.numbers.is_empty() && set.booleans.is_empty() => {
+                Some(&set.texts)
             }
             _ => None,
         }

@@ -1,18 +1,25 @@
 //! Funnel definitions, as written and as checked.
 
-use std::{fmt, ops::Range};
+use std::{fmt, ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Calendar, DAY, DEFAULT_TENANT, Duration, Filter, FunnelKey, HOUR, Invalid, Millis, check_id, from_json};
+use super::calendar::{Calendar, DAY, HOUR, Millis};
+use super::duration::Duration;
+use super::filter::{Filter, FilterCompiler, MAX_FILTERS};
+use super::ids::{DEFAULT_TENANT, FunnelKey, check_id};
+use super::invalid::{Invalid, at_most, from_json};
+use super::names::{MAX_EVENT_TYPES, OneOrMany, check_combined_fields, sorted};
+use super::pattern::Pattern;
 
 pub const MAX_STEPS: usize = 32;
-const MAX_FILTERS: usize = 100;
 const MAX_EXCLUSIONS: usize = 16;
 const MAX_SEGMENTS: usize = 16;
+/// Of the texts that are only for people: `name` and `created_at`.
+const MAX_NOTE_BYTES: usize = 1024;
 
 /// A funnel as users write it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -42,6 +49,9 @@ pub struct Definition {
     /// Fields in which every event of an attempt must equal its entry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hold_constant: Vec<String>,
+    /// A field, or a list of fields, whose text takes the user's place: an account, a session, an order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aggregate_by: Option<OneOrMany>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exclusions: Vec<Exclusion>,
     /// `false` leaves the funnel to the batch path.
@@ -91,35 +101,6 @@ pub enum OrderMode {
     Consecutive,
 }
 
-/// A name or a list of names.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a name or a list of names")]
-pub enum OneOrMany {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl OneOrMany {
-    pub fn names(&self) -> &[String] {
-        match self {
-            Self::One(name) => std::slice::from_ref(name),
-            Self::Many(names) => names,
-        }
-    }
-
-    /// The names as a set: sorted, each once.
-    pub fn sorted(&self) -> Vec<String> {
-        sorted(self.names().iter().cloned())
-    }
-
-    pub(super) fn check(&self, field: impl ToString) -> Result<(), Invalid> {
-        if self.names().is_empty() || self.names().iter().any(String::is_empty) {
-            return Err(Invalid::new(field, "must not be empty"));
-        }
-        Ok(())
-    }
-}
-
 /// A hash of all that changes a funnel's numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
@@ -141,6 +122,10 @@ pub struct Funnel {
     pub segments: Vec<Vec<String>>,
     /// The fields held constant, sorted.
     pub held: Vec<String>,
+    /// The fields whose text takes the user's place, in the order written. Empty for a funnel of users.
+    pub aggregate_by: Vec<String>,
+    /// The regexes of its filters. While the funnel holds them, no plan or query compiles them again.
+    pub patterns: Vec<Arc<Pattern>>,
     pub definition: Definition,
 }
 
@@ -150,7 +135,7 @@ impl Funnel {
         check_id("tenant_id", &tenant)?;
         check_id("funnel_id", &definition.funnel_id)?;
         definition.check_limits()?;
-        definition.check_rules()?;
+        let patterns = definition.check_rules()?;
         let mut funnel = Self {
             key: FunnelKey { tenant, funnel: definition.funnel_id.clone() },
             version: Version(0),
@@ -158,6 +143,8 @@ impl Funnel {
             calendar: Calendar::named(definition.timezone.as_deref().unwrap_or("UTC"))?,
             segments: sorted(definition.segments.iter().map(OneOrMany::sorted)),
             held: sorted(definition.hold_constant.iter().cloned()),
+            aggregate_by: definition.aggregate_by.as_ref().map_or(Vec::new(), |fields| fields.names().to_vec()),
+            patterns,
             definition,
         };
         funnel.version = Version(xxh3_64(funnel.meaning().to_string().as_bytes()));
@@ -166,13 +153,18 @@ impl Funnel {
 
     /// Reads a document that holds one funnel or a list. An error names the funnel and the field.
     pub fn all_in(document: &Json) -> Result<Vec<Self>, Invalid> {
+        Self::each_in(document).collect()
+    }
+
+    /// The same, one funnel at a time.
+    pub fn each_in(document: &Json) -> impl Iterator<Item = Result<Self, Invalid>> {
         let read = |(at, json): (usize, &Json)| {
             from_json(json).and_then(Self::new).map_err(|Invalid { field, problem }| match json["funnel_id"].as_str() {
                 Some(id) => Invalid::new(format!("funnel {id:?}: {field}"), problem),
                 None => Invalid::new(format!("funnel number {}: {field}", at + 1), problem),
             })
         };
-        document.as_array().map_or(std::slice::from_ref(document), Vec::as_slice).iter().enumerate().map(read).collect()
+        document.as_array().map_or(std::slice::from_ref(document), Vec::as_slice).iter().enumerate().map(read)
     }
 
     pub fn steps(&self) -> &[Step] {
@@ -197,11 +189,17 @@ impl Funnel {
         self.definition.rules().flat_map(|(types, _)| types.names())
     }
 
-    /// Every field that decides whether an event matches.
-    pub fn fields(&self) -> impl Iterator<Item = &String> {
-        self.definition.rules().flat_map(|(_, filters)| filters).map(|filter| &filter.field).chain(&self.held)
+    /// Every filter of a step or an exclusion.
+    pub fn filters(&self) -> impl Iterator<Item = &Filter> {
+        self.definition.rules().flat_map(|(_, filters)| filters)
     }
 
+    /// Every field that decides whether an event matches.
+    pub fn fields(&self) -> impl Iterator<Item = &String> {
+        self.filters().map(|filter| &filter.field).chain(&self.held).chain(&self.aggregate_by)
+    }
+
+    /// All that changes the funnel's numbers. Its hash is the version, which is stored: its spelling must not change.
     fn meaning(&self) -> Json {
         let Definition { steps, exclusions, order_mode, .. } = &self.definition;
         let steps: Vec<_> = steps.iter().map(|step| Self::rule_text(&step.event_type, &step.filters)).collect();
@@ -209,7 +207,14 @@ impl Funnel {
             let scope = self.scope(exclusion);
             (Self::rule_text(&exclusion.event_type, &exclusion.filters), scope.start, scope.end)
         }));
-        json!([steps, exclusions, order_mode, self.window, self.calendar.zone().iana_name(), self.segments, self.held])
+        let zone = self.calendar.zone().iana_name();
+        let mut parts = vec![json!(steps), json!(exclusions), json!(order_mode), json!(self.window), json!(zone)];
+        parts.extend([json!(self.segments), json!(self.held)]);
+        // A later key is added only where it is used, so that other funnels keep their versions.
+        if !self.aggregate_by.is_empty() {
+            parts.push(json!({"aggregate_by": self.aggregate_by}));
+        }
+        parts.into()
     }
 
     /// One spelling for all the ways to write the same step or exclusion.
@@ -219,7 +224,8 @@ impl Funnel {
 }
 
 impl Definition {
-    fn rules(&self) -> impl Iterator<Item = (&OneOrMany, &[Filter])> {
+    /// The steps and then the exclusions, each as its event types and its filters.
+    pub fn rules(&self) -> impl Iterator<Item = (&OneOrMany, &[Filter])> {
         let steps = self.steps.iter().map(|step| (&step.event_type, step.filters.as_slice()));
         steps.chain(self.exclusions.iter().map(|exclusion| (&exclusion.event_type, exclusion.filters.as_slice())))
     }
@@ -244,46 +250,48 @@ impl Definition {
         if self.steps.is_empty() {
             return Err(Invalid::new("steps", "a funnel needs at least one"));
         }
-        let limits = [
-            ("steps", self.steps.len(), MAX_STEPS),
-            ("filters", self.rules().map(|(_, filters)| filters.len()).sum(), MAX_FILTERS),
-            ("exclusions", self.exclusions.len(), MAX_EXCLUSIONS),
-            ("segments", self.segments.len(), MAX_SEGMENTS),
-        ];
-        match limits.into_iter().find(|(_, count, limit)| count > limit) {
-            Some((field, count, limit)) => Err(Invalid::new(field, format!("{count} is over the limit of {limit}"))),
-            None => Ok(()),
-        }
+        at_most("steps", self.steps.len(), "", MAX_STEPS)?;
+        at_most("filters", self.rules().map(|(_, filters)| filters.len()).sum(), "", MAX_FILTERS)?;
+        at_most("exclusions", self.exclusions.len(), "", MAX_EXCLUSIONS)?;
+        at_most("segments", self.segments.len(), "", MAX_SEGMENTS)?;
+        let event_types = self.rules().map(|(types, _)| types.names().len()).sum();
+        at_most("event_type", event_types, " names in all steps and exclusions", MAX_EVENT_TYPES)?;
+        at_most("name", self.name.as_ref().map_or(0, String::len), " bytes", MAX_NOTE_BYTES)?;
+        at_most("created_at", self.created_at.as_ref().map_or(0, String::len), " bytes", MAX_NOTE_BYTES)
     }
 
-    fn check_rules(&self) -> Result<(), Invalid> {
-        let check = |types: &OneOrMany, filters, place: String| {
-            types.check("event_type").and(Filter::compile_all(filters)).map_err(|fault| fault.within(place))
+    /// Returns the regexes, which it had to compile.
+    fn check_rules(&self) -> Result<Vec<Arc<Pattern>>, Invalid> {
+        let mut compiler = FilterCompiler::default();
+        let mut check = |types: &OneOrMany, filters| {
+            types.check_as_event_types()?;
+            compiler.compile("filters", filters)
         };
         for (at, step) in self.steps.iter().enumerate() {
-            check(&step.event_type, &step.filters, format!("steps[{at}]"))?;
+            check(&step.event_type, &step.filters).map_err(|fault| fault.within(format!("steps[{at}]")))?;
             if step.step_index.is_some_and(|index| index != at) {
                 return Err(Invalid::new(format!("steps[{at}].step_index"), format!("must be {at}, its position")));
             }
         }
+        let last = self.steps.len() - 1;
         for (at, exclusion) in self.exclusions.iter().enumerate() {
-            check(&exclusion.event_type, &exclusion.filters, format!("exclusions[{at}]"))?;
-            let (scope, last) = (self.scope(exclusion), self.steps.len() - 1);
+            let key = format!("exclusions[{at}]");
+            check(&exclusion.event_type, &exclusion.filters).map_err(|fault| fault.within(&key))?;
+            let scope = self.scope(exclusion);
             if scope.is_empty() || scope.end > last {
-                let problem = format!("needs from_step < to_step <= {last}, the last step");
-                return Err(Invalid::new(format!("exclusions[{at}]"), problem));
+                return Err(Invalid::new(key, format!("needs from_step < to_step <= {last}, the last step")));
             }
         }
-        if self.hold_constant.iter().any(String::is_empty) {
-            return Err(Invalid::new("hold_constant", "a field's name must not be empty"));
+        check_combined_fields("hold_constant", &self.hold_constant)?;
+        if let Some(fields) = &self.aggregate_by {
+            fields.check_as_fields("aggregate_by")?;
         }
         if self.outcomes == Some(true) && self.live == Some(false) {
             return Err(Invalid::new("outcomes", "only a live funnel has them"));
         }
-        self.segments.iter().enumerate().try_for_each(|(at, fields)| fields.check(format!("segments[{at}]")))
+        for (at, fields) in self.segments.iter().enumerate() {
+            fields.check_as_fields(&format!("segments[{at}]"))?;
+        }
+        Ok(compiler.into_patterns())
     }
-}
-
-fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

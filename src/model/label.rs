@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Value;
+use super::values::Value;
 
 /// Never occurs in UTF-8, so it can end a part.
 const END: u8 = 0xff;

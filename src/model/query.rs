@@ -6,11 +6,14 @@ use jiff::{Timestamp, civil::DateTime};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{
-    Calendar, DAY, DEFAULT_TENANT, Definition, Duration, Filter, Funnel, Invalid, Millis, OneOrMany, Step, check_id,
-};
+use super::calendar::{Calendar, DAY, Millis};
+use super::duration::Duration;
+use super::filter::{Filter, FilterCompiler, MAX_FILTERS};
+use super::funnel::{Definition, Funnel, Step};
+use super::ids::{DEFAULT_TENANT, check_id};
+use super::invalid::{Invalid, at_most};
+use super::names::{MAX_EVENT_TYPES, OneOrMany};
 
-const MAX_FILTERS: usize = 100;
 /// Of an audience's behaviours, and of its traits: the batch path keeps a bit for each.
 const MAX_CONDITIONS: usize = 32;
 /// The keys of a segment in a response, which a segment's field would overwrite.
@@ -139,18 +142,19 @@ impl Query {
     /// Checks all that can be checked without the funnel.
     pub fn check(&self) -> Result<(), Invalid> {
         check_id("tenant_id", self.tenant())?;
-        if self.filters.len() > MAX_FILTERS {
-            return Err(Invalid::new("filters", format!("{} is over the limit of {MAX_FILTERS}", self.filters.len())));
-        }
-        Filter::compile_all(&self.filters)?;
+        at_most("filters", self.filters.len(), "", MAX_FILTERS)?;
+        let mut compiler = FilterCompiler::default();
+        compiler.compile("filters", &self.filters)?;
         if self.sample.is_some_and(|share| !(share > 0.0 && share <= 1.0)) {
             return Err(Invalid::new("sample", "must be a share of the users, over 0 and up to 1"));
         }
-        self.audience.iter().try_for_each(Audience::check).map_err(|fault| fault.within("audience"))?;
+        if let Some(audience) = &self.audience {
+            audience.check(&mut compiler).map_err(|fault| fault.within("audience"))?;
+        }
         if let Some(field) = self.segment_fields().iter().find(|field| RESERVED_FIELDS.contains(&field.as_str())) {
             return Err(Invalid::new("segment_by", format!("write {field:?} as \"properties.{field}\"")));
         }
-        self.segment_by.as_ref().map_or(Ok(()), |fields| fields.check("segment_by"))
+        self.segment_by.as_ref().map_or(Ok(()), |fields| fields.check_as_fields("segment_by"))
     }
 
     /// The inline funnel, if there is one, under the query's tenant.
@@ -175,22 +179,19 @@ impl Audience {
         self.did.iter().chain(&self.did_not)
     }
 
-    fn check(&self) -> Result<(), Invalid> {
-        let limits = [
-            ("did", self.behaviours().count(), MAX_CONDITIONS),
-            ("traits", self.traits.len(), MAX_CONDITIONS),
-            ("filters", self.behaviours().map(|behaviour| behaviour.filters.len()).sum(), MAX_FILTERS),
-        ];
-        if let Some((field, count, limit)) = limits.into_iter().find(|(_, count, limit)| count > limit) {
-            return Err(Invalid::new(field, format!("{count} is over the limit of {limit}")));
-        }
+    fn check(&self, compiler: &mut FilterCompiler) -> Result<(), Invalid> {
+        at_most("did", self.behaviours().count(), "", MAX_CONDITIONS)?;
+        at_most("traits", self.traits.len(), "", MAX_CONDITIONS)?;
+        at_most("filters", self.behaviours().map(|behaviour| behaviour.filters.len()).sum(), "", MAX_FILTERS)?;
+        let event_types = self.behaviours().map(|behaviour| behaviour.event_type.names().len()).sum();
+        at_most("event_type", event_types, " names in all behaviours", MAX_EVENT_TYPES)?;
         for (key, behaviours) in [("did", &self.did), ("did_not", &self.did_not)] {
             for (at, behaviour) in behaviours.iter().enumerate() {
-                behaviour.check().map_err(|fault| fault.within(format!("{key}[{at}]")))?;
+                behaviour.check(compiler).map_err(|fault| fault.within(format!("{key}[{at}]")))?;
             }
         }
-        let check = |(at, filter): (usize, &Filter)| filter.compile().map_err(|e| e.within(format!("traits[{at}]")));
-        self.traits.iter().enumerate().try_for_each(|condition| check(condition).map(drop))
+        compiler.compile("traits", &self.traits)?;
+        Ok(())
     }
 }
 
@@ -206,11 +207,13 @@ impl Behaviour {
         Step { step_index: None, event_type: self.event_type.clone(), filters: self.filters.clone() }
     }
 
-    fn check(&self) -> Result<(), Invalid> {
+    fn check(&self, compiler: &mut FilterCompiler) -> Result<(), Invalid> {
         if self.at_least == Some(0) {
             return Err(Invalid::new("at_least", "must be 1 or more"));
         }
-        self.event_type.check("event_type").and(Filter::compile_all(&self.filters)).map(drop)
+        self.event_type.check_as_event_types()?;
+        compiler.compile("filters", &self.filters)?;
+        Ok(())
     }
 }
 

@@ -172,9 +172,14 @@ impl Context {
 }
 
 impl Node {
+    /// Whether a caller shares this process's store.
+    pub fn is_peer(&self, secret: &str) -> bool {
+        secret.as_bytes().ct_eq(self.0.store.peer_secret().as_bytes()).into()
+    }
+
     /// Serves another process that shares the store.
     pub async fn answer_peer(&self, secret: &str, body: &[u8]) -> Result<Vec<u8>, Error> {
-        if !bool::from(secret.as_bytes().ct_eq(self.0.store.peer_secret().as_bytes())) {
+        if !self.is_peer(secret) {
             return Err(Error::NotAPeer);
         }
         let (ask, partitions): (Ask, Vec<u32>) = serde_json::from_slice(body).map_err(anyhow::Error::new)?;

@@ -171,7 +171,7 @@ fn an_open_address_or_a_faulty_token_stops_the_start() {
         (r#"role = "admin", token = "secret-of""#, "16 or more"),
         (r#"role = "read", token = "secret-of-no-tenant""#, "needs a `tenant`"),
         (r#"role = "admin", tenant = "acme", token = "secret-of-one-tenant""#, "covers every tenant"),
-        (r#"role = "root", token = "secret-of-no-known-role""#, "root"),
+        (r#"role = "root", token = "secret-of-no-known-role""#, "api.tokens[0].role: unknown variant"),
         (r#"role = "admin", token = "secret-of-a-broken-line"#, "funneld.toml"),
     ] {
         let mut pod =

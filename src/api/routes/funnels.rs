@@ -1,5 +1,7 @@
 //! Listing, creating, replacing and deleting funnels.
 
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::State,
@@ -7,39 +9,59 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::{
     api::{
         Api, Role,
-        access::{Caller, text},
+        access::{Caller, header_text},
         error::{ApiError, Code},
         extract::{Body, Path},
     },
-    catalog::{EditError, Expect, Origin, Saved},
+    catalog::{EditError, Expect, Origin, Saved, SavedText, SetAside},
     model::{Definition, Funnel, FunnelKey, Invalid},
 };
 
 #[derive(Serialize, ToSchema)]
 pub struct SavedFunnel {
-    definition: Definition,
-    /// A hash of all that changes the funnel's numbers.
-    version: String,
+    #[schema(value_type = Definition)]
+    definition: Arc<RawValue>,
+    /// A hash of all that changes the funnel's numbers; `null` if the funnel is set aside.
+    version: Option<String>,
     /// What `If-Match` must hold to replace or delete it.
     etag: String,
     origin: Origin,
+    /// Why the funnel is set aside, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct FunnelList {
     /// By id.
     funnels: Vec<SavedFunnel>,
+    /// Stored funnels that cannot be loaded, and are not counted. Replace or delete them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    set_aside: Vec<SavedFunnel>,
+}
+
+impl SavedFunnel {
+    fn of(text: &SavedText) -> Self {
+        let definition = Arc::clone(&text.json);
+        Self { definition, version: None, etag: text.etag(), origin: text.origin, problem: None }
+    }
 }
 
 impl From<&Saved> for SavedFunnel {
     fn from(saved: &Saved) -> Self {
-        let Funnel { definition, version, .. } = &*saved.funnel;
-        Self { definition: definition.clone(), version: version.to_string(), etag: saved.etag(), origin: saved.origin }
+        Self { version: Some(saved.funnel.version.to_string()), ..Self::of(&saved.text) }
+    }
+}
+
+impl From<&SetAside> for SavedFunnel {
+    fn from(faulty: &SetAside) -> Self {
+        Self { problem: Some(faulty.problem.to_string()), ..Self::of(&faulty.text) }
     }
 }
 
@@ -59,7 +81,9 @@ pub async fn list(
     Path(tenant): Path<String>,
 ) -> Result<Json<FunnelList>, ApiError> {
     caller.may(Role::Read, &tenant)?;
-    Ok(Json(FunnelList { funnels: api.node.catalog().current().of(&tenant).map(Into::into).collect() }))
+    let all = api.node.catalog().current();
+    let set_aside = all.set_aside().values().filter(|faulty| faulty.key.tenant == tenant).map(Into::into).collect();
+    Ok(Json(FunnelList { funnels: all.of(&tenant).map(Into::into).collect(), set_aside }))
 }
 
 /// Create a funnel.
@@ -74,7 +98,7 @@ pub async fn create(
 ) -> Result<impl IntoResponse, ApiError> {
     caller.may(Role::Write, &tenant)?;
     let key = FunnelKey { tenant, funnel: definition.funnel_id.clone() };
-    let saved = api.node.catalog().save(place(definition, &key)?, Expect::Absent).await?;
+    let saved = api.node.catalog().save(checked_as(definition, &key)?, Expect::Absent).await?;
     let location = format!("/v1/tenants/{}/funnels/{}", key.tenant, key.funnel);
     Ok((StatusCode::CREATED, [(header::LOCATION, location)], SavedFunnel::from(&saved)))
 }
@@ -86,11 +110,13 @@ pub async fn create(
 pub async fn read(State(api): State<Api>, caller: Caller, Path(key): Path<FunnelKey>) -> Result<SavedFunnel, ApiError> {
     caller.may(Role::Read, &key.tenant)?;
     let catalog = api.node.catalog();
-    if catalog.current().get(&key).is_none() {
+    if catalog.current().text(&key).is_none() {
         // It may have been created through another pod a moment ago.
         catalog.refresh().await?;
     }
-    Ok(catalog.current().saved(&key).ok_or(EditError::NotFound(key))?.into())
+    let all = catalog.current();
+    let found = all.saved(&key).map(Into::into).or_else(|| all.set_aside().get(&key).map(Into::into));
+    Ok(found.ok_or(EditError::NotFound(key))?)
 }
 
 /// Replace a funnel.
@@ -108,7 +134,7 @@ pub async fn replace(
 ) -> Result<SavedFunnel, ApiError> {
     caller.may(Role::Write, &key.tenant)?;
     let expect = Expect::Matching(if_match(&headers)?);
-    Ok((&api.node.catalog().save(place(definition, &key)?, expect).await?).into())
+    Ok((&api.node.catalog().save(checked_as(definition, &key)?, expect).await?).into())
 }
 
 /// Delete a funnel and its live counts.
@@ -129,11 +155,11 @@ pub async fn delete(
 
 fn if_match(headers: &HeaderMap) -> Result<&str, ApiError> {
     let advice = "Send the funnel's ETag in `If-Match`, so that nobody's edit is lost; or `*` to overrule.";
-    text(headers, header::IF_MATCH).ok_or_else(|| Code::EtagRequired.with(advice))
+    header_text(headers, header::IF_MATCH).ok_or_else(|| Code::EtagRequired.with(advice))
 }
 
 /// Checks a definition as the funnel that the path names. The body may leave out its ids, but not contradict them.
-fn place(mut definition: Definition, key: &FunnelKey) -> Result<Funnel, Invalid> {
+fn checked_as(mut definition: Definition, key: &FunnelKey) -> Result<Funnel, Invalid> {
     if definition.funnel_id.is_empty() {
         definition.funnel_id.clone_from(&key.funnel);
     }

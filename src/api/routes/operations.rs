@@ -1,7 +1,10 @@
 //! The state of the pipeline, and what pods ask of each other.
 
+use std::sync::Arc;
+
 use axum::{
-    Json,
+    Extension, Json,
+    body::to_bytes,
     extract::{Request, State},
 };
 use serde::Serialize;
@@ -11,10 +14,10 @@ use crate::{
     api::{
         Api,
         access::{Caller, bearer},
-        error::ApiError,
-        extract::read_body,
+        connections::Connection,
+        error::{ApiError, Code},
     },
-    node::{Rejected, Status},
+    node::{self, Rejected, Status},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -27,7 +30,14 @@ pub struct Rejections {
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, description = "Over all pods.", body = Status)))]
 pub async fn status(State(api): State<Api>, caller: Caller) -> Result<Json<Status>, ApiError> {
     caller.must_be_admin()?;
-    Ok(Json(api.node.status().await))
+    let mut status = api.node.status().await;
+    if let funnels @ 1.. = api.node.catalog().current().set_aside().len() {
+        let remedy = "Each tenant's list of funnels has them under `set_aside`, with the cause";
+        status
+            .warnings
+            .push(format!("Stored funnels that cannot be loaded, and are not counted: {funnels}. {remedy}."));
+    }
+    Ok(Json(status))
 }
 
 /// List the records that were rejected most recently.
@@ -38,7 +48,17 @@ pub async fn rejections(State(api): State<Api>, caller: Caller) -> Result<Json<R
     Ok(Json(Rejections { rejections: api.node.rejections().await }))
 }
 
-pub async fn peer(State(api): State<Api>, request: Request) -> Result<Vec<u8>, ApiError> {
+/// The secret comes first, so that a stranger's body is never read.
+pub async fn peer(
+    State(api): State<Api>,
+    Extension(connection): Extension<Arc<Connection>>,
+    request: Request,
+) -> Result<Vec<u8>, ApiError> {
     let secret = bearer(request.headers()).unwrap_or_default().to_owned();
-    Ok(api.node.answer_peer(&secret, &read_body(request, &api).await?).await?)
+    if !api.node.is_peer(&secret) {
+        return Err(node::Error::NotAPeer.into());
+    }
+    let _in_use = connection.mark_in_use();
+    let body = to_bytes(request.into_body(), api.settings.max_body.as_u64() as usize).await;
+    Ok(api.node.answer_peer(&secret, &body.map_err(|error| Code::Invalid.with(error))?).await?)
 }

@@ -15,7 +15,7 @@ use crate::{
         extract::{Body, Path},
     },
     batch::{Answer, Job, Journeys, Paths, People, Reply, Request, Who},
-    model::{Invalid, Query},
+    model::{FunnelKey, Invalid, Query},
     rollup,
 };
 
@@ -27,7 +27,7 @@ const MAX_PAGE: usize = 10_000;
     (status = OK, description = "The counts.", body = rollup::Response),
     (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
 pub async fn query(State(api): State<Api>, caller: Caller, Body(mut query): Body<Query>) -> Result<Response, ApiError> {
-    allow(&caller, &mut query)?;
+    allow(&api, &caller, &mut query)?;
     Ok(respond(api.node.ask(Request::Funnel(query)).await?))
 }
 
@@ -36,7 +36,7 @@ pub async fn query(State(api): State<Api>, caller: Caller, Body(mut query): Body
     (status = OK, description = "A page of `limit` users: 1,000 by default, at most 10,000.", body = People),
     (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
 pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
-    allow(&caller, &mut who.query)?;
+    allow(&api, &caller, &mut who.query)?;
     if *who.limit.get_or_insert(DEFAULT_PAGE) > MAX_PAGE {
         return Err(Invalid::new("limit", format!("a page holds at most {MAX_PAGE}; users.csv gives all")).into());
     }
@@ -48,7 +48,7 @@ pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<W
     (status = OK, description = "All, unless there is a `limit`.", body = String, content_type = "text/csv"),
     (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
 pub async fn users_csv(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
-    allow(&caller, &mut who.query)?;
+    allow(&api, &caller, &mut who.query)?;
     match api.node.ask(Request::Who(who)).await? {
         Reply::Done(Answer::Who(people)) => {
             let mut csv = Vec::new();
@@ -68,7 +68,7 @@ pub async fn journeys(
     caller: Caller,
     Body(mut journeys): Body<Journeys>,
 ) -> Result<Response, ApiError> {
-    allow(&caller, &mut journeys.query)?;
+    allow(&api, &caller, &mut journeys.query)?;
     Ok(respond(api.node.ask(Request::Journeys(journeys)).await?))
 }
 
@@ -87,12 +87,17 @@ pub async fn cancel_job(State(api): State<Api>, caller: Caller, Path(id): Path<S
     visible(&caller, api.node.batch().cancel(&job.job_id).await?)
 }
 
-/// A query that names no tenant is of its token's.
-fn allow(caller: &Caller, query: &mut Query) -> Result<(), ApiError> {
+/// Refuses a query of another tenant, or of a funnel that is set aside. One that names no tenant is of its token's.
+fn allow(api: &Api, caller: &Caller, query: &mut Query) -> Result<(), ApiError> {
     if query.tenant_id.is_none() && query.funnel.as_ref().is_none_or(|funnel| funnel.tenant_id.is_none()) {
         query.tenant_id.clone_from(&caller.tenant);
     }
-    caller.may(Role::Read, query.tenant())
+    caller.may(Role::Read, query.tenant())?;
+    let Some(funnel) = query.funnel_id.clone() else { return Ok(()) };
+    match api.node.catalog().current().set_aside().get(&FunnelKey { tenant: query.tenant().to_owned(), funnel }) {
+        Some(faulty) => Err(Code::SetAside.with(faulty)),
+        None => Ok(()),
+    }
 }
 
 fn respond(reply: Reply) -> Response {

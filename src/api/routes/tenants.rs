@@ -24,7 +24,9 @@ pub struct Session {
 #[utoipa::path(get, path = "/v1/session", responses((status = OK, description = "The caller.", body = Session)))]
 pub async fn session(State(api): State<Api>, caller: Caller) -> Json<Session> {
     let every_tenant = || {
-        let defined: BTreeSet<_> = api.node.catalog().current().all().map(|funnel| funnel.key.tenant.clone()).collect();
+        let definitions = api.node.catalog().current();
+        let keys = definitions.all().map(|funnel| &funnel.key).chain(definitions.set_aside().keys());
+        let defined: BTreeSet<_> = keys.map(|key| key.tenant.clone()).collect();
         let undefined = api.node.seen().tenants().into_iter().filter(|tenant| !defined.contains(tenant));
         defined.iter().cloned().chain(undefined).collect()
     };
@@ -41,5 +43,5 @@ pub async fn suggestions(
     Path(tenant): Path<String>,
 ) -> Result<Json<Suggestions>, ApiError> {
     caller.may(Role::Read, &tenant)?;
-    Ok(Json(api.node.seen().suggestions(&tenant)))
+    Ok(Json(api.node.seen().suggestions(&tenant).await?))
 }
