@@ -61,6 +61,8 @@ serviceAccount:
   # For example the role that gives access to the store.
   annotations: {}
 
+# For example `azure.workload.identity/use: "true"` on AKS.
+podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -7,16 +7,16 @@ use serde::Serialize;
 
 use super::{
     Activation, Count, Roster, Update,
-    keys::{Keys, yyyymmdd},
+    keys::{KeyNames, yyyymmdd},
 };
 use crate::model::{Funnel, FunnelKey, Millis};
 
 /// Roughly how many cells' work it is to write all of a funnel's public keys.
-const SHOW_ALL_WEIGHT: usize = 20;
+const SHOW_ALL_COST: usize = 20;
 
 /// What `lua/totals.lua` is to do to one funnel. Days are YYYYMMDD.
 #[derive(Debug, Default, Serialize)]
-pub struct Change {
+pub struct FunnelChange {
     /// What the funnel's keys start with.
     pub name: String,
     version: String,
@@ -27,25 +27,26 @@ pub struct Change {
     floor: i32,
     /// Write every public key, changed or not.
     show_all: bool,
-    /// The partitions that speak. Those not in `replace` build on what they published before.
+    /// The partitions that the change comes from. Those not in `replace` build on what they published before.
     partitions: Vec<String>,
     /// The partitions that give all their days, each with its first whole one.
     replace: BTreeMap<u32, i32>,
+    /// By day and partition, the entries and users of each step: `[10,8,4,4]` for two steps.
     days: BTreeMap<i32, BTreeMap<u32, String>>,
 }
 
-impl Change {
+impl FunnelChange {
     pub fn deletion(name: String, revision: u64) -> Self {
         Self { name, revision, show_all: true, ..Self::default() }
     }
 
     /// The work that it gives Redis, in cells.
-    pub fn weight(&self) -> usize {
+    pub fn cost(&self) -> usize {
         let cells: usize = self.days.values().map(BTreeMap::len).sum();
-        1 + cells + if self.show_all || !self.replace.is_empty() { SHOW_ALL_WEIGHT } else { 0 }
+        1 + cells + if self.show_all || !self.replace.is_empty() { SHOW_ALL_COST } else { 0 }
     }
 
-    fn speaks(&mut self, partition: u32) {
+    fn include(&mut self, partition: u32) {
         let partition = partition.to_string();
         if self.partitions.last() != Some(&partition) {
             self.partitions.push(partition);
@@ -53,18 +54,18 @@ impl Change {
     }
 }
 
-pub struct Changes<'a> {
-    keys: &'a Keys,
+pub struct ChangeSet<'a> {
+    names: &'a KeyNames,
     watermark: Option<Millis>,
-    changes: Vec<Change>,
+    changes: Vec<FunnelChange>,
     /// Where each funnel's change is, by revision too: partitions need not have the same.
-    places: HashMap<(&'a FunnelKey, u64), usize, hashbrown::DefaultHashBuilder>,
+    positions: HashMap<(&'a FunnelKey, u64), usize, hashbrown::DefaultHashBuilder>,
 }
 
-impl<'a> Changes<'a> {
+impl<'a> ChangeSet<'a> {
     /// `watermark` is the highest of any partition.
-    pub fn new(keys: &'a Keys, watermark: Option<Millis>) -> Self {
-        Self { keys, watermark, changes: Vec::new(), places: HashMap::default() }
+    pub fn new(names: &'a KeyNames, watermark: Option<Millis>) -> Self {
+        Self { names, watermark, changes: Vec::new(), positions: HashMap::default() }
     }
 
     /// Adds an update that builds on one with the roster `before`, or on nothing.
@@ -74,9 +75,9 @@ impl<'a> Changes<'a> {
             self.add_roster(partition, roster, before.map(Arc::as_ref));
         }
         for cell in &update.cells {
-            let change = self.of(&roster.funnels[cell.funnel as usize].funnel, roster.revision);
-            change.speaks(partition);
-            change.days.entry(yyyymmdd(cell.day)).or_default().insert(partition, text(&cell.steps));
+            let change = self.change_of(&roster.funnels[cell.funnel as usize].funnel, roster.revision);
+            change.include(partition);
+            change.days.entry(yyyymmdd(cell.day)).or_default().insert(partition, json_list(&cell.steps));
         }
     }
 
@@ -84,59 +85,60 @@ impl<'a> Changes<'a> {
         let known: HashMap<&FunnelKey, &Activation> =
             before.iter().flat_map(|before| &before.funnels).map(|known| (&known.funnel.key, known)).collect();
         // A revision that this partition never saw may have had another version, which cleared its counts.
-        let skipped = before.is_some_and(|before| roster.revision > before.revision + 1);
+        let has_skipped_a_revision = before.is_some_and(|before| roster.revision > before.revision + 1);
         for Activation { funnel, id, live_since } in &roster.funnels {
             let same = |known: &&Activation| {
                 (known.id, known.funnel.version, known.live_since) == (*id, funnel.version, *live_since)
             };
             if !known.get(&funnel.key).is_some_and(same) {
-                let change = self.of(funnel, roster.revision);
-                change.speaks(partition);
+                let change = self.change_of(funnel, roster.revision);
+                change.include(partition);
                 change.replace.insert(partition, first_day_after(funnel, *live_since));
-            } else if skipped {
-                self.of(funnel, roster.revision).speaks(partition);
+            } else if has_skipped_a_revision {
+                self.change_of(funnel, roster.revision).include(partition);
             }
         }
     }
 
     /// Removes the days that have expired since the watermark was `before`.
     /// Gives the watermark at which the next one will.
-    pub fn expire(&mut self, roster: &'a Roster, before: Option<Millis>) -> Millis {
+    pub fn remove_expired_days(&mut self, roster: &'a Roster, before: Option<Millis>) -> Millis {
         let mut next = Millis::MAX;
         for Activation { funnel, .. } in &roster.funnels {
-            let today = funnel.calendar.span_at(self.watermark.unwrap_or(Millis::MIN));
-            if before.is_none_or(|before| before < today.start) {
-                self.of(funnel, roster.revision);
+            let oldest_day = funnel.calendar.span_at(self.watermark.unwrap_or(Millis::MIN));
+            if before.is_none_or(|before| before < oldest_day.start) {
+                // Even an empty change carries the funnel's new floor.
+                self.change_of(funnel, roster.revision);
             }
-            next = next.min(today.end);
+            next = next.min(oldest_day.end);
         }
         next
     }
 
     /// Checks that a partition's counts of a funnel are there, and writes its public keys anew.
     pub fn audit(&mut self, partition: u32, funnel: &'a Funnel, revision: u64) {
-        let change = self.of(funnel, revision);
-        change.speaks(partition);
+        let change = self.change_of(funnel, revision);
+        change.include(partition);
         change.show_all = true;
     }
 
-    pub fn finish(self) -> Vec<Change> {
+    pub fn finish(self) -> Vec<FunnelChange> {
         self.changes
     }
 
-    fn of(&mut self, funnel: &'a Funnel, revision: u64) -> &mut Change {
-        let place = *self.places.entry((&funnel.key, revision)).or_insert_with(|| {
-            self.changes.push(Change {
-                name: self.keys.funnel(&funnel.key),
+    fn change_of(&mut self, funnel: &'a Funnel, revision: u64) -> &mut FunnelChange {
+        let position = *self.positions.entry((&funnel.key, revision)).or_insert_with(|| {
+            self.changes.push(FunnelChange {
+                name: self.names.funnel(&funnel.key),
                 version: funnel.version.to_string(),
                 revision,
                 steps: funnel.definition.steps.len(),
                 floor: first_day_after(funnel, self.watermark),
-                ..Change::default()
+                ..FunnelChange::default()
             });
             self.changes.len() - 1
         });
-        &mut self.changes[place]
+        &mut self.changes[position]
     }
 }
 
@@ -144,7 +146,7 @@ fn first_day_after(funnel: &Funnel, time: Option<Millis>) -> i32 {
     time.map_or(0, |time| yyyymmdd(funnel.calendar.first_day_after(time)))
 }
 
-fn text(steps: &[Count]) -> String {
+fn json_list(steps: &[Count]) -> String {
     let counts: Vec<u64> = steps.iter().flat_map(|count| [count.entries, count.users]).collect();
     serde_json::to_string(&counts).expect("numbers serialize")
 }

@@ -16,7 +16,7 @@ const ALL_SLOTS: RangeInclusive<u16> = 0..=16_383;
 pub trait Connection: Send + Sync {
     async fn send(&self, command: Cmd) -> RedisResult<Value>;
 
-    /// Whether a script may touch only keys of one slot.
+    /// Whether a script may touch only the keys that it declares, all of one slot.
     fn is_cluster(&self) -> bool {
         false
     }
@@ -49,6 +49,20 @@ impl Connection for MultiplexedConnection {
     }
 }
 
+/// A connection to one address, whose server confines scripts as a cluster does.
+pub(super) struct StrictConnection(pub MultiplexedConnection);
+
+#[async_trait]
+impl Connection for StrictConnection {
+    async fn send(&self, command: Cmd) -> RedisResult<Value> {
+        self.0.send(command).await
+    }
+
+    fn is_cluster(&self) -> bool {
+        true
+    }
+}
+
 #[async_trait]
 impl Connection for ClusterConnection {
     async fn send(&self, command: Cmd) -> RedisResult<Value> {
@@ -78,12 +92,12 @@ impl Connection for ClusterConnection {
 }
 
 /// A Lua script. It is sent whole only to a server that does not have it, which needs no `SCRIPT` permission.
-pub(super) struct Script {
+pub(super) struct LuaScript {
     source: &'static str,
     hash: String,
 }
 
-impl Script {
+impl LuaScript {
     pub fn new(source: &'static str) -> Self {
         Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
     }

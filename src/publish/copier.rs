@@ -1,36 +1,36 @@
-//! One round of publishing. It reads no clock: the publisher decides when.
+//! One round of publishing. It reads no clock: the publish loop decides when.
+//!
+//! A partition is published only once its claim is granted. Say that Redis shows partition 3 up to offset 900 when its
+//! owner dies, and the next owner restores offset 700. That owner's claims silence the old one at once, but are granted
+//! only when it has replayed to 900, so no number in Redis dips.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 
-use super::{
-    Connection, Roster, Source, Update,
-    changes::Changes,
-    heartbeat::Heartbeat,
-    keys::Keys,
-    marker::{Claim, Marker},
-    metrics,
-    registry::Registry,
-    totals::Writer,
-};
-use crate::{
-    model::Millis,
-    store::{Epoch, Store, failpoint},
-};
+use super::changes::{ChangeSet, FunnelChange};
+use super::funnel_index::FunnelIndex;
+use super::heartbeat::Heartbeat;
+use super::keys::KeyNames;
+use super::marker::{OffsetClaim, PrefixMarker};
+use super::totals::TotalsWriter;
+use super::{Connection, Roster, Source, Update, metrics};
+use crate::model::Millis;
+use crate::store::{Epoch, Store, failpoint};
 
 /// Partitions are written together, which saves Redis work, up to these many and their cells.
 const BATCH_PARTITIONS: usize = 64;
 const BATCH_CELLS: usize = 200_000;
 /// A new owner that is at its log's end, and yet behind what was published, gives up waiting after these many rounds.
-const ROUNDS_BEFORE_INSISTING: u32 = 60;
+const ROUNDS_BEFORE_FORCING: u32 = 60;
 
-struct Partition {
+struct SyncedPartition {
     epoch: Epoch,
     source: Arc<dyn Source>,
-    /// Whether it has reached the offset that was last published for it.
-    speaking: bool,
-    silent_rounds_at_end: u32,
+    /// Whether its last claim was granted.
+    is_granted: bool,
+    /// The rounds in a row that it has waited for that at its log's end.
+    rounds_waited_at_end: u32,
     /// What Redis holds of it; none if it must be published whole.
     published: Option<Published>,
 }
@@ -40,42 +40,51 @@ struct Published {
     roster: Arc<Roster>,
 }
 
+/// How far days that are no longer live have been removed, in watermarks.
+#[derive(Clone, Copy)]
+struct DayRemoval {
+    done_at: Millis,
+    due_at: Millis,
+}
+
 /// Copies the counts of one process's partitions to Redis.
 pub struct Copier {
-    keys: Keys,
+    names: KeyNames,
     store: Store,
-    marker: Marker,
+    marker: PrefixMarker,
     heartbeat: Heartbeat,
-    registry: Registry,
-    partitions: BTreeMap<u32, Partition>,
-    round: u64,
+    index: FunnelIndex,
+    partitions: BTreeMap<u32, SyncedPartition>,
+    /// The batches written so far.
+    batches: u64,
+    /// The marker's count of repairs, as last seen.
     repairs: Option<u64>,
-    /// The watermark by which days were last removed, and the one at which the next is due.
-    expiry: Option<(Millis, Millis)>,
+    day_removal: Option<DayRemoval>,
+    /// The audits so far, which picks the funnel for the next.
     audits: usize,
 }
 
 impl Copier {
     /// `server` names Redis in messages, and in the store's record of the prefixes that are its own.
     pub fn new(prefix: &str, server: &str, store: &Store) -> Result<Self> {
-        let keys = Keys::new(prefix)?;
+        let names = KeyNames::new(prefix)?;
         Ok(Self {
-            marker: Marker::new(keys.clone(), store.clone(), server),
-            keys,
+            marker: PrefixMarker::new(names.clone(), store.clone(), server),
+            names,
             store: store.clone(),
             heartbeat: Heartbeat::new(),
-            registry: Registry::default(),
+            index: FunnelIndex::default(),
             partitions: BTreeMap::new(),
-            round: 0,
+            batches: 0,
             repairs: None,
-            expiry: None,
+            day_removal: None,
             audits: 0,
         })
     }
 
     pub fn attach(&mut self, partition: u32, epoch: Epoch, source: Arc<dyn Source>) {
-        let silent = Partition { epoch, source, speaking: false, silent_rounds_at_end: 0, published: None };
-        self.partitions.insert(partition, silent);
+        let waiting = SyncedPartition { epoch, source, is_granted: false, rounds_waited_at_end: 0, published: None };
+        self.partitions.insert(partition, waiting);
     }
 
     pub fn detach(&mut self, partition: u32) {
@@ -92,132 +101,159 @@ impl Copier {
     pub async fn round(&mut self, redis: &dyn Connection, audit: bool) -> Result<usize> {
         let outcome = self.try_round(redis, audit).await;
         if outcome.is_err() {
-            // Changes were drained that may not have landed.
-            self.forget();
+            // The partitions have handed over changes that may not have reached Redis.
+            self.forget_published();
         }
         outcome
     }
 
     async fn try_round(&mut self, redis: &dyn Connection, audit: bool) -> Result<usize> {
-        self.marker.admit(redis).await?;
+        self.marker.check_prefix(redis).await?;
         self.beat(redis).await?;
-        self.claim_silent(redis).await?;
-        let speaking = self.partitions.iter().filter(|(_, partition)| partition.speaking);
-        let mut waiting: Vec<u32> = speaking.map(|(&number, _)| number).rev().collect();
-        let mut work = 0;
-        while !waiting.is_empty() {
-            let updates = self.drain(&mut waiting).await?;
-            work += self.publish(redis, &updates, audit).await?;
+        self.claim_waiting(redis).await?;
+        let granted = self.partitions.iter().filter(|(_, partition)| partition.is_granted);
+        let mut remaining: Vec<u32> = granted.map(|(&number, _)| number).collect();
+        let mut cells = 0;
+        while !remaining.is_empty() {
+            let updates = self.take_updates(&mut remaining).await?;
+            cells += self.publish(redis, &updates, audit).await?;
         }
-        self.registry.sweep(redis, &self.keys, &self.writer(redis)).await?;
-        if work > 0 {
-            // Or a snapshot taken just before these writes would pass for the present.
+        self.index.remove_deleted(redis, &self.names, &self.writer(redis)).await?;
+        if cells > 0 {
+            // Without a beat after the writes, a snapshot taken just before them would pass for the present.
             self.beat(redis).await?;
         }
-        Ok(work)
+        Ok(cells)
     }
 
     async fn beat(&mut self, redis: &dyn Connection) -> Result<()> {
-        if !self.heartbeat.beat(redis, &self.keys).await? {
+        if !self.heartbeat.beat(redis, &self.names).await? {
             self.repair("Redis was wiped or rolled back");
         }
         Ok(())
     }
 
-    /// Claims the partitions that are still silent, which also silences their earlier owners.
-    async fn claim_silent(&mut self, redis: &dyn Connection) -> Result<()> {
+    /// Claims the partitions that have no grant yet, and learns of losses that other processes have found.
+    async fn claim_waiting(&mut self, redis: &dyn Connection) -> Result<()> {
         let mut claims = Vec::new();
-        for (&number, partition) in self.partitions.iter_mut().filter(|(_, partition)| !partition.speaking) {
+        for (&number, partition) in self.partitions.iter_mut().filter(|(_, partition)| !partition.is_granted) {
             let position = partition.source.position();
-            partition.silent_rounds_at_end = if position.at_end { partition.silent_rounds_at_end + 1 } else { 0 };
-            claims.push(Claim {
+            partition.rounds_waited_at_end = if position.at_end { partition.rounds_waited_at_end + 1 } else { 0 };
+            claims.push(OffsetClaim {
                 partition: number,
                 epoch: partition.epoch,
                 next_offset: position.next_offset,
                 watermark: None,
-                insist: partition.silent_rounds_at_end > ROUNDS_BEFORE_INSISTING,
+                force: partition.rounds_waited_at_end > ROUNDS_BEFORE_FORCING,
             });
         }
-        let standing = self.marker.announce(redis, &claims).await?;
-        self.note_grants(&claims, &standing.granted);
-        if self.repairs.replace(standing.repairs).is_some_and(|before| before != standing.repairs) {
+        let reply = self.marker.claim(redis, &claims).await?;
+        self.note_grants(&claims, &reply.granted);
+        let repairs_before = self.repairs.replace(reply.repairs);
+        if repairs_before.is_some_and(|before| before != reply.repairs) {
             self.repair("a funnel's counts went missing from Redis");
         }
-        if self.newest_roster().is_some_and(|roster| standing.funnels < roster.funnels.len()) {
-            self.registry = Registry::default();
+        if self.newest_roster().is_some_and(|roster| reply.indexed_funnels < roster.funnels.len()) {
+            self.index = FunnelIndex::default();
         }
         Ok(())
     }
 
-    /// Takes the updates of the next few partitions.
-    async fn drain(&self, waiting: &mut Vec<u32>) -> Result<Vec<(u32, Update)>> {
-        let asked = waiting.iter().rev().take(BATCH_PARTITIONS).map(|&number| (number, &self.partitions[&number]));
-        let asked: Vec<_> =
-            asked.map(|(number, it)| (number, Arc::clone(&it.source), it.published.is_none())).collect();
-        let answers = tokio::task::spawn_blocking(move || {
+    /// Takes one batch of partitions off the front of `remaining`, and gives their updates.
+    async fn take_updates(&self, remaining: &mut Vec<u32>) -> Result<Vec<(u32, Update)>> {
+        let mut candidates = Vec::new();
+        for &number in remaining.iter().take(BATCH_PARTITIONS) {
+            let partition = &self.partitions[&number];
+            candidates.push((number, Arc::clone(&partition.source), partition.published.is_none()));
+        }
+        let ask = move || {
+            let mut updates = Vec::new();
+            let mut asked = 0;
             let mut cells = 0;
-            let answers = asked.into_iter().map_while(|(number, source, whole)| {
-                let update = (cells < BATCH_CELLS).then(|| source.counts(whole))?;
-                cells += update.as_ref().map_or(0, |update| update.cells.len());
-                Some(update.map(|update| (number, update)))
-            });
-            answers.collect::<Vec<_>>()
-        })
-        .await?;
-        waiting.truncate(waiting.len() - answers.len());
-        Ok(answers.into_iter().flatten().collect())
+            for (number, source, whole) in candidates {
+                asked += 1;
+                if let Some(update) = source.counts(whole) {
+                    cells += update.cells.len();
+                    updates.push((number, update));
+                }
+                if cells >= BATCH_CELLS {
+                    break;
+                }
+            }
+            (asked, updates)
+        };
+        let (asked, updates) = tokio::task::spawn_blocking(ask).await?;
+        remaining.drain(..asked);
+        Ok(updates)
     }
 
     async fn publish(&mut self, redis: &dyn Connection, updates: &[(u32, Update)], audit: bool) -> Result<usize> {
-        let claim = |(partition, update): &(u32, Update)| {
-            let (epoch, Update { next_offset, watermark, .. }) = (self.partitions[partition].epoch, update);
-            Claim { partition: *partition, epoch, next_offset: *next_offset, watermark: *watermark, insist: false }
+        let claim = |(partition, update): &(u32, Update)| OffsetClaim {
+            partition: *partition,
+            epoch: self.partitions[partition].epoch,
+            next_offset: update.next_offset,
+            watermark: update.watermark,
+            force: false,
         };
-        let claims: Vec<Claim> = updates.iter().map(claim).collect();
-        let standing = self.marker.announce(redis, &claims).await?;
+        let claims: Vec<OffsetClaim> = updates.iter().map(claim).collect();
+        let reply = self.marker.claim(redis, &claims).await?;
         failpoint("announced");
-        self.note_grants(&claims, &standing.granted);
+        self.note_grants(&claims, &reply.granted);
 
-        let keys = self.keys.clone();
-        let mut changes = Changes::new(&keys, standing.watermark);
-        for ((number, update), _) in updates.iter().zip(&standing.granted).filter(|(_, granted)| **granted) {
+        let names = self.names.clone();
+        let mut changes = ChangeSet::new(&names, reply.watermark);
+        for ((number, update), _) in updates.iter().zip(&reply.granted).filter(|(_, granted)| **granted) {
             let roster = &update.roster;
-            self.registry.register(redis, &keys, roster).await?;
-            let published = Published { next_offset: update.next_offset, roster: Arc::clone(roster) };
-            let before = self.partitions.get_mut(number).and_then(|partition| partition.published.replace(published));
-            if before.as_ref().is_none_or(|before| before.roster.revision != roster.revision) {
-                // A new funnel may have another time zone.
-                self.expiry = self.expiry.map(|(done, _)| (done, done));
-            }
-            changes.add(*number, update, before.as_ref().map(|before| &before.roster));
+            self.index.add(redis, &names, roster).await?;
+            let roster_before = self.note_published(*number, update);
+            changes.add(*number, update, roster_before.as_ref());
+            // One partition's owner audits for all.
             if audit && *number == 0 && !roster.funnels.is_empty() {
                 self.audits += 1;
                 changes.audit(0, &roster.funnels[self.audits % roster.funnels.len()].funnel, roster.revision);
             }
         }
         let newest = self.newest_roster();
-        if let (Some(roster), Some(watermark)) = (&newest, standing.watermark)
-            && self.expiry.is_none_or(|(_, due)| watermark >= due)
+        if let Some(roster) = &newest
+            && let Some(watermark) = reply.watermark
+            && self.day_removal.is_none_or(|removal| watermark >= removal.due_at)
         {
-            self.expiry = Some((watermark, changes.expire(roster, self.expiry.map(|(done, _)| done))));
+            let due_at = changes.remove_expired_days(roster, self.day_removal.map(|removal| removal.done_at));
+            self.day_removal = Some(DayRemoval { done_at: watermark, due_at });
         }
 
         let changes = changes.finish();
-        self.round += 1;
+        self.batches += 1;
         if !self.writer(redis).apply(redis, &changes).await? {
-            // Idle partitions of other processes would never notice by themselves.
+            // Idle partitions of other processes would never notice the loss by themselves.
             self.marker.ask_for_repair(redis).await?;
-            self.forget();
+            self.forget_published();
         }
-        Ok(changes.iter().map(|change| change.weight()).sum())
+        Ok(changes.iter().map(FunnelChange::cost).sum())
     }
 
-    fn note_grants(&mut self, claims: &[Claim], granted: &[bool]) {
-        for (claim, &granted) in claims.iter().zip(granted) {
+    fn note_grants(&mut self, claims: &[OffsetClaim], granted: &[bool]) {
+        for (claim, &is_granted) in claims.iter().zip(granted) {
             let partition = self.partitions.get_mut(&claim.partition).expect("claims are of attached partitions");
-            partition.speaking = granted;
-            partition.published.take_if(|_| !granted);
+            partition.is_granted = is_granted;
+            if !is_granted {
+                partition.published = None;
+            }
         }
+    }
+
+    /// Gives the roster that the partition was published with before.
+    fn note_published(&mut self, number: u32, update: &Update) -> Option<Arc<Roster>> {
+        let partition = self.partitions.get_mut(&number).expect("updates are of attached partitions");
+        let published = Published { next_offset: update.next_offset, roster: Arc::clone(&update.roster) };
+        let before = partition.published.replace(published).map(|before| before.roster);
+        if before.as_ref().is_none_or(|before| before.revision != update.roster.revision)
+            && let Some(removal) = &mut self.day_removal
+        {
+            // A new funnel may have another time zone, whose day ends sooner.
+            removal.due_at = removal.done_at;
+        }
+        before
     }
 
     fn newest_roster(&self) -> Option<Arc<Roster>> {
@@ -225,26 +261,28 @@ impl Copier {
         rosters.max_by_key(|roster| roster.revision).cloned()
     }
 
-    fn writer(&self, redis: &dyn Connection) -> Writer {
-        Writer {
+    fn writer(&self, redis: &dyn Connection) -> TotalsWriter {
+        TotalsWriter {
             generation: self.store.generation(),
             partitions: self.store.partitions(),
             epochs: self.partitions.iter().map(|(&number, partition)| (number, partition.epoch)).collect(),
-            round: self.round,
-            cluster: redis.is_cluster(),
-            registry: self.keys.funnels(),
+            round: self.batches,
+            declared_keys_only: redis.is_cluster(),
+            funnel_index: self.names.funnel_index(),
         }
     }
 
     fn repair(&mut self, reason: &str) {
         tracing::warn!("{reason}: publishing everything again");
         metrics::REPAIRS.inc();
-        self.forget();
+        self.forget_published();
     }
 
-    /// Assumes nothing more of what Redis holds.
-    fn forget(&mut self) {
-        self.partitions.values_mut().for_each(|partition| partition.published = None);
-        self.registry = Registry::default();
+    /// Assumes nothing more of what Redis holds, so that the next round publishes everything.
+    fn forget_published(&mut self) {
+        for partition in self.partitions.values_mut() {
+            partition.published = None;
+        }
+        self.index = FunnelIndex::default();
     }
 }

@@ -1,15 +1,15 @@
-//! The name of every Redis key. The scripts add the public keys' endings to [`Keys::funnel`].
+//! The name of every Redis key. The scripts add the public keys' endings to [`KeyNames::funnel`].
 
 use anyhow::{Result, ensure};
 
 use crate::model::{Day, FunnelKey};
 
 #[derive(Debug, Clone)]
-pub struct Keys {
+pub struct KeyNames {
     prefix: String,
 }
 
-impl Keys {
+impl KeyNames {
     /// The alphabet keeps a prefix from being read as a pattern or a cluster's hash tag.
     pub fn new(prefix: &str) -> Result<Self> {
         let plain = prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-:".contains(&byte));
@@ -34,9 +34,14 @@ impl Keys {
         format!("{}:{{funneld}}:marker", self.prefix)
     }
 
-    /// Every published funnel, scored by the last revision that had it, plus one.
-    pub fn funnels(&self) -> String {
+    /// The sorted set of all published funnels.
+    pub fn funnel_index(&self) -> String {
         format!("{}:{{funneld}}:funnels", self.prefix)
+    }
+
+    /// A key that is never written. Each `variant` lies in another slot.
+    pub fn probe(&self, variant: u32) -> String {
+        format!("{}:probe-{variant}", self.prefix)
     }
 
     /// One process's heartbeat. `variant` moves it to another slot of a cluster.
@@ -50,7 +55,7 @@ pub fn parts(funnel: &str) -> String {
     format!("{funnel}:parts")
 }
 
-/// In the same slot as `key`.
+/// The key of the stamp that orders the writes of `key`. It lies in the same slot.
 pub fn stamp(key: &str) -> String {
     format!("{{{key}}}:stamp")
 }

@@ -9,63 +9,63 @@ use serde_json::json;
 
 use super::{
     Connection,
-    connection::{Script, parse},
-    keys::Keys,
+    connection::{LuaScript, parse},
+    keys::KeyNames,
 };
 use crate::{
     model::Millis,
     store::{Documents, Epoch, Generation, Refusal, Store},
 };
 
-static ANNOUNCE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/announce.lua")));
+static CLAIM: LazyLock<LuaScript> = LazyLock::new(|| LuaScript::new(include_str!("lua/claim.lua")));
 
-/// That a partition's counts are about to be published up to an offset.
+/// Says that a partition's counts are about to be published up to an offset.
 #[derive(Debug, Serialize)]
-pub struct Claim {
+pub struct OffsetClaim {
     pub partition: u32,
     pub epoch: Epoch,
     pub next_offset: i64,
     pub watermark: Option<Millis>,
-    /// Even if a higher offset was published: the log no longer reaches it.
-    pub insist: bool,
+    /// Grant it even if a higher offset was published, since the log no longer reaches that.
+    pub force: bool,
 }
 
 /// What Redis answers to claims.
 #[derive(Debug)]
-pub struct Standing {
+pub struct ClaimReply {
     /// For each claim, whether it may be published. If not, a later owner has spoken, or an earlier one got further.
     pub granted: Vec<bool>,
-    /// The highest of any partition.
+    /// The highest watermark of any partition.
     pub watermark: Option<Millis>,
-    /// Changes when some process finds counts missing, and asks all to publish again.
+    /// ChangeSet when some process finds counts missing, and asks all to publish again.
     pub repairs: u64,
     /// How many funnels Redis knows to be published.
-    pub funnels: usize,
+    pub indexed_funnels: usize,
 }
 
 #[derive(Debug)]
-pub struct Marker {
-    keys: Keys,
+pub struct PrefixMarker {
+    names: KeyNames,
     store: Store,
     /// The server and prefix, in words.
     place: String,
-    admitted: bool,
+    is_checked: bool,
     /// Another generation whose keys this one takes over.
     replacing: Option<Generation>,
 }
 
-impl Marker {
-    pub fn new(keys: Keys, store: Store, server: &str) -> Self {
-        let place = format!("the prefix {:?} of Redis at {server}", keys.prefix());
-        Self { keys, store, place, admitted: false, replacing: None }
+impl PrefixMarker {
+    pub fn new(names: KeyNames, store: Store, server: &str) -> Self {
+        let place = format!("the prefix {:?} of Redis at {server}", names.prefix());
+        Self { names, store, place, is_checked: false, replacing: None }
     }
 
     /// Checks, once, that the prefix is ours to write. The store remembers that it is, since a wipe takes the marker.
-    pub async fn admit(&mut self, redis: &dyn Connection) -> Result<()> {
-        if self.admitted {
+    pub async fn check_prefix(&mut self, redis: &dyn Connection) -> Result<()> {
+        if self.is_checked {
             return Ok(());
         }
-        let found: Option<String> = redis.query(redis::cmd("HGET").arg(self.keys.marker()).arg("generation")).await?;
+        let found: Option<String> = redis.query(redis::cmd("HGET").arg(self.names.marker()).arg("generation")).await?;
         if let Some(found) = &found {
             let found = found.parse()?;
             self.store.check_marker(found, &self.place)?;
@@ -74,7 +74,7 @@ impl Marker {
         if !self.is_recorded().await? {
             // Another pod may pass this check and begin to write while we scan.
             if found.is_none()
-                && let Some(key) = any_key(redis, self.keys.prefix()).await?
+                && let Some(key) = any_key(redis, self.names.prefix()).await?
                 && !self.is_recorded().await?
             {
                 bail!(Refusal(format!(
@@ -83,20 +83,22 @@ impl Marker {
                     self.place
                 )));
             }
-            self.places().append(&self.place).await?;
+            self.own_prefixes().append(&self.place).await?;
         }
-        self.admitted = true;
+        self.is_checked = true;
         Ok(())
     }
 
-    pub async fn announce(&mut self, redis: &dyn Connection, claims: &[Claim]) -> Result<Standing> {
-        let (keys, ours) = ([self.keys.marker(), self.keys.funnels()], self.store.generation());
+    pub async fn claim(&mut self, redis: &dyn Connection, claims: &[OffsetClaim]) -> Result<ClaimReply> {
+        let keys = [self.names.marker(), self.names.funnel_index()];
+        let ours = self.store.generation();
         loop {
-            let announcement = json!({"generation": ours, "replacing": self.replacing, "claims": claims}).to_string();
-            let (found, granted, watermark, repairs, funnels): (String, Vec<bool>, _, _, _) =
-                ANNOUNCE.run(redis, &keys, announcement).await?;
+            let request = json!({"generation": ours, "replacing": self.replacing, "claims": claims}).to_string();
+            let (found, granted, watermark, repairs, indexed_funnels): (String, Vec<bool>, _, _, _) =
+                CLAIM.run(redis, &keys, request).await?;
             match found.parse()? {
-                found if found == ours => return Ok(Standing { granted, watermark, repairs, funnels }),
+                found if found == ours => return Ok(ClaimReply { granted, watermark, repairs, indexed_funnels }),
+                // This store was started over, so its claims are made again as that generation's successor.
                 found if self.store.replaces().contains(&found) => self.replacing = Some(found),
                 found => bail!(Refusal(format!(
                     "{} has been taken over from a store of generation {found}; this process has {ours}. \
@@ -108,14 +110,14 @@ impl Marker {
     }
 
     pub async fn ask_for_repair(&self, redis: &dyn Connection) -> RedisResult<()> {
-        redis.query(redis::cmd("HINCRBY").arg(self.keys.marker()).arg("repairs").arg(1)).await
+        redis.query(redis::cmd("HINCRBY").arg(self.names.marker()).arg("repairs").arg(1)).await
     }
 
     async fn is_recorded(&self) -> Result<bool> {
-        Ok(self.places().after::<String>(0).await?.iter().any(|(_, place)| *place == self.place))
+        Ok(self.own_prefixes().after::<String>(0).await?.iter().any(|(_, place)| *place == self.place))
     }
 
-    fn places(&self) -> Documents {
+    fn own_prefixes(&self) -> Documents {
         self.store.documents("redis-prefixes")
     }
 }

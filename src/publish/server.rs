@@ -10,49 +10,61 @@ use redis::{
     sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType},
 };
 
-use super::{Connection, Settings};
+use super::connection::StrictConnection;
+use super::keys::KeyNames;
+use super::{Connection, Settings, probe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Far above any script's time: a timeout means publishing everything again.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Server {
+pub struct RedisServer {
     /// The URL less its credentials.
     pub name: String,
-    client: Clients,
+    client: TopologyClient,
+    names: KeyNames,
 }
 
-enum Clients {
+enum TopologyClient {
     Standalone(Box<Client>),
     Sentinel(Box<SentinelClient>),
     Cluster(Box<ClusterClient>),
 }
 
-impl Server {
+impl RedisServer {
     /// Sends no request.
     pub fn new(url: &str, settings: &Settings) -> Result<Self> {
         let (scheme, rest) = url.split_once("://").context("redis.url must look like redis://host:6379")?;
         let (credentials, place) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
         let name = format!("{scheme}://{}", place.split('?').next().unwrap_or_default());
-        let client = Clients::new(scheme, credentials, place, settings);
-        Ok(Self { client: client.with_context(|| format!("cannot use Redis at {name}"))?, name })
+        let client = TopologyClient::new(scheme, credentials, place, settings);
+        let client = client.with_context(|| format!("cannot use Redis at {name}"))?;
+        Ok(Self { name, client, names: KeyNames::new(&settings.prefix)? })
     }
 
     pub async fn connect(&mut self) -> RedisResult<Box<dyn Connection>> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(REPLY_TIMEOUT));
-        Ok(match &mut self.client {
-            Clients::Standalone(client) => {
-                Box::new(client.get_multiplexed_async_connection_with_config(&config).await?)
-            }
-            Clients::Sentinel(client) => Box::new(client.get_async_connection_with_config(&config).await?),
-            Clients::Cluster(client) => Box::new(client.get_async_connection().await?),
-        })
+        let connection = match &mut self.client {
+            TopologyClient::Standalone(client) => client.get_multiplexed_async_connection_with_config(&config).await?,
+            TopologyClient::Sentinel(client) => client.get_async_connection_with_config(&config).await?,
+            TopologyClient::Cluster(client) => return Ok(Box::new(client.get_async_connection().await?)),
+        };
+        if probe::allows_any_key(&connection, &self.names).await? {
+            Ok(Box::new(connection))
+        } else {
+            Ok(Box::new(StrictConnection(connection)))
+        }
+    }
+
+    /// Connects, and tries the kinds of script that publishing would run.
+    pub async fn check(&mut self) -> RedisResult<()> {
+        probe::check_access(self.connect().await?.as_ref(), &self.names).await
     }
 }
 
-impl Clients {
+impl TopologyClient {
     fn new(scheme: &str, credentials: &str, place: &str, settings: &Settings) -> Result<Self> {
         let (transport, topology) = scheme.split_once('+').unwrap_or((scheme, ""));
         let certificates = certificates(settings)?;
@@ -101,7 +113,8 @@ fn sentinel(
     certificates: Option<TlsCertificates>,
     settings: &Settings,
 ) -> RedisResult<SentinelClient> {
-    let (addresses, login) = (nodes.iter().map(|node| node.addr().clone()), nodes[0].redis_settings());
+    let addresses = nodes.iter().map(|node| node.addr().clone());
+    let login = nodes[0].redis_settings();
     let mut builder =
         SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?.set_client_to_redis_db(login.db());
     if tls {

@@ -46,7 +46,7 @@ pub struct Roster {
 #[derive(Debug, Clone)]
 pub struct Activation {
     pub funnel: Arc<Funnel>,
-    /// Differs from that of the funnel's activation before, whose cells are gone.
+    /// It differs from the id of the funnel's activation before, whose cells are gone.
     pub id: u64,
     /// Counts are whole for entries after this time; none if for all.
     pub live_since: Option<Millis>,

@@ -1,12 +1,14 @@
 //! Each kind of Redis, and what can happen to it. Events come from a file.
 
-use std::{collections::BTreeMap, fs::File, io::Write, process::Command};
+use std::{collections::BTreeMap, fs::File, io::Write};
 
 use serde_json::{Value, json};
 
 use crate::proxy::Proxy;
 use crate::rig::assert_refused;
-use crate::support::{Certificate, Funneld, Launch, Process, Redis, Scratch, free_port, wait_for, wait_until_equal};
+use crate::support::{
+    Certificate, Funneld, Launch, Process, Redis, Scratch, binary, free_port, wait_for, wait_until_equal,
+};
 use crate::traffic::{HOUR, START, STEPS, Traffic, day, funnel};
 
 /// The permissions that the manual gives.
@@ -175,7 +177,7 @@ fn sentinel_leads_to_the_new_master() {
          sentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 4000",
         master.port
     );
-    let mut command = Command::new("redis-server");
+    let mut command = Redis::program();
     command.args([&feed.scratch.write("sentinel.conf", settings), "--sentinel"]);
     let sentinel = Process::spawn(command);
     sentinel.wait_for_log("+slave");
@@ -187,6 +189,47 @@ fn sentinel_leads_to_the_new_master() {
     feed.append(START);
     sentinel.wait_for_log("+switch-master");
     feed.wait_until_shown(&replica);
+}
+
+/// Like [`Redis::counts`], for servers that refuse to read keys of several slots at once.
+fn counts_in_slots(nodes: &[Redis]) -> BTreeMap<String, u64> {
+    let mut counts = BTreeMap::new();
+    for node in nodes {
+        for key in node.call::<Vec<String>>(&["KEYS", "funnel:*:step:*"]) {
+            if let Some(count @ 1..) = node.call(&["GET", &key]) {
+                counts.insert(key, count);
+            }
+        }
+    }
+    counts
+}
+
+/// A cluster's only node, reached as a single server, confines scripts to one slot as sharded Redis Enterprise does.
+#[test]
+fn a_single_address_that_confines_scripts_is_published_to() {
+    let nodes = [Redis::with_options(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()])];
+    let [redis] = &nodes;
+    run(redis, "CLUSTER ADDSLOTSRANGE 0 16383");
+    wait_for("the node was up", || redis.call::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok"));
+    let url = format!("redis://funneld:secret@127.0.0.1:{}", redis.port);
+    let mut feed = Feed::new();
+    let state = feed.scratch.path("none");
+    let check = || binary().args(["check", "--redis", &url, "--state-dir", &state]).output().unwrap().status;
+    run(redis, ACL);
+    assert!(!check().success(), "the user may not write stamps");
+    run(redis, "ACL SETUSER funneld ~{funnel:*");
+    assert!(check().success());
+
+    let other = json!({"funnel_id": "other", "steps": [{"event_type": "none"}], "conversion_window": "1h"});
+    feed.define(&json!([funnel(&STEPS), other]));
+    let pod = feed.pod(&url).start();
+    pod.wait_until_read(300);
+    assert_eq!(counts_in_slots(&nodes), feed.traffic.counts());
+    run(redis, "FLUSHALL");
+    feed.append(START);
+    wait_until_equal(&feed.traffic.counts(), || counts_in_slots(&nodes));
+    feed.define(&other);
+    wait_until_equal(&BTreeMap::new(), || counts_in_slots(&nodes));
 }
 
 #[test]
@@ -201,15 +244,7 @@ fn a_cluster_mends_each_node_and_follows_edits() {
     }
     let is_up = |node: &Redis| node.call::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok");
     wait_for("the cluster formed", || nodes.iter().all(is_up));
-    let counts = || -> BTreeMap<String, u64> {
-        let of = |node: &Redis| {
-            let keys: Vec<String> = node.call(&["KEYS", "funnel:*:step:*"]);
-            keys.into_iter()
-                .filter_map(|key| Some((key.clone(), node.call::<Option<u64>>(&["GET", &key])?)))
-                .collect::<Vec<_>>()
-        };
-        nodes.iter().flat_map(of).filter(|&(_, count)| count > 0).collect()
-    };
+    let counts = || counts_in_slots(&nodes);
 
     let mut feed = Feed::new();
     let pod = feed.pod(&format!("redis+cluster://funneld:secret@127.0.0.1:{}", nodes[1].port)).start();

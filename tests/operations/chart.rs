@@ -45,6 +45,13 @@ fn derives_the_memory_budget_from_the_limit() {
 
 #[test]
 #[ignore = "run by scripts/test-deployment"]
+fn gives_the_pods_labels_as_strings() {
+    let rendered = render(r"podLabels.azure\.workload\.identity/use=true").unwrap();
+    assert_eq!(rendered.matches("\n        \"azure.workload.identity/use\": \"true\"\n").count(), 1, "{rendered}");
+}
+
+#[test]
+#[ignore = "run by scripts/test-deployment"]
 fn installs_under_the_restricted_policy_and_its_pod_counts() {
     let (kafka, redis, s3, scratch) = (Kafka::shared(), Redis::start(), S3::start(), Scratch::new());
     let topic = kafka.topic(2);

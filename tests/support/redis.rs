@@ -17,6 +17,11 @@ pub struct Redis {
 }
 
 impl Redis {
+    /// The server under test: `$FUNNELD_TEST_REDIS`, such as `valkey-server`, or else `redis-server`.
+    pub fn program() -> Command {
+        Command::new(std::env::var_os("FUNNELD_TEST_REDIS").unwrap_or("redis-server".into()))
+    }
+
     pub fn start() -> Self {
         Self::with_options(&[])
     }
@@ -47,7 +52,7 @@ impl Redis {
     fn launch(url: String, port: u16, options: Vec<String>, credentials: &str) -> Self {
         let scratch = Scratch::new();
         let socket = scratch.path("socket");
-        let mut server = Command::new("redis-server");
+        let mut server = Self::program();
         server.args(["--bind", "127.0.0.1", "--save", "", "--dir", &scratch.path(""), "--unixsocket", &socket]);
         server.args(options);
         let client = Client::open(format!("unix://{socket}{credentials}")).unwrap();

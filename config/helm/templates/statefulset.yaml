@@ -13,7 +13,12 @@ spec:
     matchLabels: {{- include "funneld.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "funneld.labels" . | nindent 8 }}
+      labels:
+        {{- include "funneld.labels" . | nindent 8 }}
+        {{- /* Labels are strings, but `--set` gives `true` as a boolean. */}}
+        {{- range $key, $value := .Values.podLabels }}
+        {{ $key | quote }}: {{ $value | toString | quote }}
+        {{- end }}
       annotations:
         checksum/settings: {{ list .Values.config .Values.secrets | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}

@@ -1,4 +1,4 @@
--- Writes one public key in a cluster, unless a later total has been written there.
+-- Writes one public key, unless a later total has been written there.
 --
 -- KEYS: the key, and its stamp's key in the same slot. ARGV: the stamp, and the value if it is not to be deleted.
 

@@ -5,19 +5,19 @@
 --   <day>:<partition>   entries and users of each step, as a JSON list
 --   <day>               their sum over the partitions
 --
--- Returns whether counts that a change builds on were lost, and for a cluster, where the public keys are on other
--- nodes, the writes that the caller is to make: key, value (nil to delete) and a stamp that orders them.
+-- Returns whether counts that a change builds on were lost. Where a script may touch only the keys that it declares, it
+-- also returns the writes that the caller is to make: key, value (nil to delete) and a stamp that orders them.
 
 local shared = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = tonumber(clock[1])
 -- How long a removed day or funnel is remembered, for a writer that crashed or lags.
-local MEMORY = 86400
+local REMEMBER_SECONDS = 86400
 
 local lost, writes = 0, {}
 
 local function put(funnel, key, value)
-  if shared.cluster then
+  if shared.declared_keys_only then
     writes[#writes + 1] = { key, value, funnel.meta.stamp }
   elseif value then
     local sets = funnel.sets
@@ -57,7 +57,7 @@ local function show_all(funnel)
     if not meta.days[day] then
       show(funnel, day, {})
     end
-    if now - since > MEMORY then
+    if now - since > REMEMBER_SECONDS then
       meta.removed[day], funnel.dirty = nil, true
     end
   end
@@ -164,7 +164,7 @@ local function apply(key, change)
   local stored = redis.call('HGET', key, 'meta')
   local meta = stored and cjson.decode(stored) or { days = {}, removed = {}, owners = {}, most_steps = 0 }
   local funnel = { key = key, meta = meta, change = change, sets = {}, show_all = change.show_all }
-  if shared.cluster then
+  if shared.declared_keys_only then
     local stamp = math.max(now * 1e6 + clock[2], (meta.stamp or 0) + 1)
     meta.stamp, funnel.dirty = string.format('%.0f', stamp), true
   end
@@ -172,11 +172,11 @@ local function apply(key, change)
   if not agree_on_version(funnel) then
     return
   end
-  -- Listed and unlisted with its keys, so that no wipe in between leaves keys that a sweep would never find.
-  if not shared.cluster and change.steps == 0 then
-    redis.call('ZREM', shared.registry, change.name)
-  elseif not shared.cluster and meta.version ~= version_before then
-    redis.call('ZADD', shared.registry, 'GT', change.revision + 1, change.name)
+  -- A funnel is indexed together with its keys, so that no wipe in between leaves keys that nobody would find.
+  if not shared.declared_keys_only and change.steps == 0 then
+    redis.call('ZREM', shared.funnel_index, change.name)
+  elseif not shared.declared_keys_only and meta.version ~= version_before then
+    redis.call('ZADD', shared.funnel_index, 'GT', change.revision + 1, change.name)
   end
 
   if change.floor > meta.floor then
@@ -215,7 +215,7 @@ local function apply(key, change)
   if funnel.dirty then
     redis.call('HSET', key, 'meta', cjson.encode(meta))
     if change.steps == 0 then
-      redis.call('EXPIRE', key, MEMORY)
+      redis.call('EXPIRE', key, REMEMBER_SECONDS)
     else
       redis.call('PERSIST', key)
     end
