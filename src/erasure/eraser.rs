@@ -9,8 +9,8 @@ use tokio::task::spawn_blocking;
 use super::people::{self, ErasureTarget};
 use super::status::{ErasureStatus, statuses};
 use crate::batch::{self, Error};
-use crate::chores;
 use crate::history::{Erasure, History, InputEnd, Snapshot};
+use crate::{catalog, chores};
 
 /// How long a request looks for linked ids. Any that it misses, its follow-up finds.
 const LINK_SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -104,6 +104,8 @@ impl Eraser {
         // Results since the request may name the ids that it missed.
         let voided_below = if missed.is_empty() { request.number } else { u64::MAX };
         self.0.batch.remove_results(&request.tenant, voided_below).await?;
+        let ids = [request.users.as_slice(), &missed].concat();
+        catalog::forget_users(self.0.history.store(), &request.tenant, &ids).await?;
         self.0.history.erasure_log().settle(request.number, missed).await
     }
 }

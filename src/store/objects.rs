@@ -42,6 +42,9 @@ impl Objects {
         let objects = match &settings.url {
             None => Self::in_folder(&state_dir.join("store")),
             Some(folder) if !folder.contains("://") => Self::in_folder(folder.as_ref()),
+            Some(url) if has_password(url) => {
+                bail!("the store's URL holds a password: give credentials in the cloud's environment variables")
+            }
             Some(url) => Self::at(url, &settings.options).with_context(|| format!("cannot use the store {url}")),
         }?;
         Ok(Self { keep_checkpoints: settings.keep_checkpoints.0, ..objects })
@@ -181,6 +184,12 @@ fn flat(error: Error) -> anyhow::Error {
     let error = anyhow::Error::new(error);
     let (text, root) = (error.to_string(), error.root_cause().to_string());
     if text.contains(&root) { anyhow!(text) } else { anyhow!("{text}: {root}") }
+}
+
+/// Messages quote the URL, so it must hold no secret. It may not even parse, as when the password has a slash.
+fn has_password(url: &str) -> bool {
+    let before_host = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map_or("", |(user, _)| user);
+    before_host.split_once(':').is_some_and(|(user, _)| !user.contains('/'))
 }
 
 fn configure<B, K: FromStr>(builder: B, set: fn(B, K, String) -> B, options: &BTreeMap<String, String>) -> Result<B> {

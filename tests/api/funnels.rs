@@ -4,9 +4,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::{Funneld, Kafka, Reply, Scratch};
-use crate::{assert_refused, counts, edit, events, funnel, start};
+use crate::{FUNNELS, assert_refused, counts, edit, events, funnel, start};
 
-const FUNNELS: &str = "/v1/tenants/acme/funnels";
 const MADE: &str = "/v1/tenants/acme/funnels/made";
 
 fn ids(pod: &Funneld) -> Vec<String> {

@@ -3,14 +3,27 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[allow(dead_code, reason = "the benchmark uses the rest")]
+#[path = "../../bench/usage.rs"]
+mod usage;
+
 mod access;
+mod config;
+mod connections;
 mod funnels;
-mod limits;
+mod fuzz;
 mod questions;
+mod refusals;
+mod set_aside;
+mod sizes;
+mod suggestions;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use support::{Funneld, Launch, Reply, Scratch};
+use support::{Funneld, Launch, Reply, Scratch, eventually};
+
+const QUERY: &str = "/v1/funnels/query";
+const FUNNELS: &str = "/v1/tenants/acme/funnels";
 
 /// In each of two tenants twelve users visit, and every third buys. All that is globex's has "globex" in it.
 fn events() -> Vec<Value> {
@@ -32,12 +45,16 @@ fn funnel(tenant: &str, id: &str) -> Value {
     json!({"tenant_id": tenant, "funnel_id": id, "conversion_window": "1h", "steps": steps})
 }
 
-/// A pod that reads `events`, with the funnel `filed` in each tenant.
+/// A pod that reads `events`, with the funnel `filed` in each tenant, and 4 GiB of address space.
 fn launch(events: &[Value]) -> (Launch, Scratch) {
+    launch_with(events, &json!([funnel("acme", "filed"), funnel("globex", "filed")]))
+}
+
+fn launch_with(events: &[Value], funnels: &Value) -> (Launch, Scratch) {
     let scratch = Scratch::new();
     let path = scratch.write("events.ndjson", events.iter().map(|event| format!("{event}\n")).collect::<String>());
-    let launch = Funneld::run().args(["--events", &path, "--checkpoint-interval", "1s"]);
-    (launch.funnels(&json!([funnel("acme", "filed"), funnel("globex", "filed")])), scratch)
+    let launch = Funneld::run().args(["--events", &path, "--checkpoint-interval", "1s"]).ulimit("-v 4194304");
+    (launch.funnels(funnels), scratch)
 }
 
 /// The same, once it has read and stored them.
@@ -46,6 +63,19 @@ fn start(events: &[Value]) -> (Funneld, Scratch) {
     let pod = launch.start();
     pod.wait_until_stored(events.len() as u64);
     (pod, scratch)
+}
+
+/// The reply to a question, once it is no longer a job.
+fn ask(pod: &Funneld, path: &str, body: &Value) -> Reply {
+    eventually("a batch job", || Some(pod.post(path, body)).filter(|reply| reply.status != 202))
+}
+
+/// Prints the figure too, for `--nocapture`.
+#[track_caller]
+fn assert_peak_memory(pod: &Funneld, what: &str, limit_mib: f64) {
+    let peak = usage::peak_memory_mib(&pod.process);
+    println!("{what}: {peak:.0} MiB at the peak");
+    assert!(peak < limit_mib, "{what}: {peak:.0} MiB");
 }
 
 fn edit(pod: &Funneld, method: Method, path: &str, etag: &str, body: &Value) -> Reply {

@@ -1,11 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{Funneld, Reply, eventually};
-use crate::{counts, events, start};
-
-fn ask(pod: &Funneld, path: &str, body: &Value) -> Reply {
-    eventually("a batch job", || Some(pod.post(path, body)).filter(|reply| reply.status != 202))
-}
+use crate::{ask, counts, events, start};
 
 fn filed() -> Value {
     json!({"tenant_id": "acme", "funnel_id": "filed", "count_by": "users"})
@@ -46,17 +41,4 @@ fn an_erased_user_leaves_both_paths() {
         query["source"] = source.into();
         pod.process.wait_for(&format!("{source} forgot the user"), || counts(&pod.query(&query)) == [11, 3]);
     }
-}
-
-#[test]
-fn suggestions_hold_common_values_and_nothing_that_is_one_users() {
-    let (mut pod, _scratch) = start(&events());
-    let seen = pod.get("/v1/tenants/acme/suggestions");
-    assert_eq!(seen.json["event_types"].as_object().unwrap().keys().collect::<Vec<_>>(), ["buy", "leave", "visit"]);
-    assert_eq!(seen.json["fields"]["properties.plan"], json!(["acme plan 0", "acme plan 1"]));
-    assert_eq!((&seen.json["fields"]["properties.email"], &seen.json["fields"]["user_id"]), (&json!([]), &json!([])));
-
-    assert!(pod.process.stop().success());
-    pod.restart();
-    assert_eq!(pod.get("/v1/tenants/acme/suggestions").json, seen.json);
 }

@@ -40,6 +40,16 @@ impl Launch {
         self
     }
 
+    /// Runs it under the shell's `ulimit` with these options, such as `-n 256`.
+    pub fn ulimit(mut self, options: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit {options} && exec "$@""#), "sh"]);
+        shell.arg(self.command.get_program()).args(self.command.get_args());
+        shell.envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        self.command = shell;
+        self
+    }
+
     pub fn topic(self, topic: &Topic) -> Self {
         self.args(&topic.flags)
     }

@@ -1,13 +1,8 @@
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-};
-
 use reqwest::Method;
 use serde_json::json;
 
-use crate::support::{Reply, eventually};
-use crate::{assert_refused, events, launch, start};
+use crate::support::Reply;
+use crate::{assert_refused, edit, events, funnel, start};
 
 #[test]
 fn every_refusal_has_one_shape_and_names_its_cause() {
@@ -32,25 +27,18 @@ fn every_refusal_has_one_shape_and_names_its_cause() {
 }
 
 #[test]
-fn size_concurrency_and_time_are_limited() {
-    let (launch, _scratch) = launch(&events());
-    let pod = launch.config("[api]\nmax_body = '64KiB'\nmax_requests = 1\ntimeout = '3s'").start();
-    assert_refused(&pod.post("/v1/funnels/query", &json!("x".repeat(70_000))), 413, "too_large", "api.max_body");
-
-    // A body that never comes holds the only slot until its time is up.
-    let mut stalled = eventually("a request to take the slot", || {
-        let mut socket = TcpStream::connect(("127.0.0.1", pod.port)).unwrap();
-        let head =
-            "POST /v1/funnels/query HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n";
-        socket.write_all(head.as_bytes()).unwrap();
-        let mut status = [0; 12];
-        socket.read_exact(&mut status).unwrap();
-        (&status == b"HTTP/1.1 100").then_some(socket)
-    });
-    assert_refused(&pod.get("/v1/session"), 429, "busy", "api.max_requests");
-    assert_eq!(pod.probe("/healthz").status, 200);
-    let mut answer = String::new();
-    stalled.read_to_string(&mut answer).unwrap();
-    assert!(answer.contains("504") && answer.contains("api.timeout"), "{answer}");
-    assert_eq!(pod.get("/v1/session").status, 200);
+fn every_route_refuses_a_query_parameter_that_it_does_not_know() {
+    let (pod, _scratch) = start(&events());
+    pod.post("/v1/tenants/acme/funnels", &funnel("acme", "made"));
+    let document = pod.get("/v1/openapi.json").json;
+    for (pattern, methods) in document["paths"].as_object().unwrap() {
+        let path = pattern.replace("{tenant}", "acme").replace("{funnel}", "made").replace(['{', '}'], "");
+        for method in methods.as_object().unwrap().keys() {
+            let method = method.to_uppercase().parse().unwrap();
+            let reply = edit(&pod, method, &format!("{path}?dry_run=true"), "*", &json!({}));
+            assert_refused(&reply, 400, "invalid", "dry_run: unknown query parameter");
+        }
+    }
+    assert_refused(&pod.get("/v1/openapi.json?format=yaml"), 400, "invalid", "format");
+    assert_eq!(pod.get("/v1/tenants/acme/funnels/made?").status, 200);
 }
