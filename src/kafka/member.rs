@@ -19,6 +19,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::Settings;
 use super::client::{Errors, TIMEOUT, create};
+use super::unassigned::has_unassigned_partitions;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Assignment {
@@ -33,6 +34,8 @@ type OnAssignment = Arc<dyn Fn(Assignment) + Send + Sync>;
 #[derive(Default)]
 struct Membership {
     assigned: BTreeSet<u32>,
+    /// The first assignment has come.
+    has_joined: bool,
     /// The session has ended, and the next assignment has not come yet.
     is_lost: bool,
     unanswered_commits: usize,
@@ -84,6 +87,7 @@ impl Handler {
     fn gain(&self, partitions: Vec<u32>) {
         let mut membership = self.membership.lock();
         membership.assigned.extend(&partitions);
+        membership.has_joined = true;
         membership.is_lost = false;
         drop(membership);
         (self.on_assignment)(Assignment::Gained(partitions));
@@ -134,18 +138,40 @@ impl Member {
     pub fn poll(&self, timeout: Duration) -> Result<()> {
         let consumer = self.consumer();
         let handler = consumer.context();
+        let had_joined = handler.membership.lock().has_joined;
         if let Some(Err(error)) = consumer.poll(timeout) {
             handler.errors.report(&error.to_string());
         }
-        let Some((code, reason)) = consumer.client().fatal_error() else { return Ok(()) };
-        handler.note_if_lost(&consumer);
-        if code != RDKafkaErrorCode::FencedInstanceId || !handler.membership.lock().has_stale_commits {
-            bail!("Kafka has shut this process out of the consumer group: {reason}");
+        if let Some((code, reason)) = consumer.client().fatal_error() {
+            handler.note_if_lost(&consumer);
+            if code != RDKafkaErrorCode::FencedInstanceId || !handler.membership.lock().has_stale_commits {
+                bail!("Kafka has shut this process out of the consumer group: {reason}");
+            }
+            return self.replace_client(handler);
         }
+        let has_just_joined = !had_joined && handler.membership.lock().has_joined;
+        if has_just_joined && self.settings.instance_id.is_some() {
+            return self.rebalance_if_needed(&consumer);
+        }
+        Ok(())
+    }
+
+    fn replace_client(&self, fenced: &Handler) -> Result<()> {
         tracing::warn!("Kafka refused a commit from a session that had ended; joining the consumer group again");
-        let assigned = handler.membership.lock().assigned.iter().copied().collect();
-        handler.revoke(assigned);
-        *self.consumer.lock() = connect(&self.settings, handler.on_assignment.clone())?;
+        let assigned = fenced.membership.lock().assigned.iter().copied().collect();
+        fenced.revoke(assigned);
+        *self.consumer.lock() = connect(&self.settings, fenced.on_assignment.clone())?;
+        self.join()
+    }
+
+    /// Leaving and joining again is the only way to ask librdkafka for a rebalance. One too many does no harm.
+    fn rebalance_if_needed(&self, consumer: &BaseConsumer<Handler>) -> Result<()> {
+        match has_unassigned_partitions(consumer, &self.settings.group) {
+            Ok(false) => return Ok(()),
+            Ok(true) => tracing::info!("the consumer group has partitions with no owner; asking for a rebalance"),
+            Err(error) => tracing::info!("cannot describe the consumer group: {error:#}; asking for a rebalance"),
+        }
+        consumer.unsubscribe();
         self.join()
     }
 

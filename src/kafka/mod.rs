@@ -12,6 +12,7 @@ mod sample;
 mod settings;
 mod topic;
 mod topic_config;
+mod unassigned;
 
 pub use fetcher::{Delivery, Fetcher, Place};
 pub use member::{Assignment, Member};

@@ -1,6 +1,9 @@
 //! A topic, a Redis and a store, with the traffic that was sent through them.
 
+use std::collections::BTreeSet;
 use std::process::Output;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -78,6 +81,31 @@ impl Rig {
         pod.wait_until_stored(self.traffic.sent());
         assert_eq!(as_keys(&pod.query(&by_day("batch"))), self.traffic.counts(), "the batch path");
     }
+}
+
+/// Waits until all partitions are counted, by exactly these pods.
+#[track_caller]
+pub fn wait_for_owners(pods: &[&Funneld]) {
+    let expected: BTreeSet<_> = pods.iter().map(|pod| Some(format!("127.0.0.1:{}", pod.port))).collect();
+    pods[0].process.wait_for("the partitions had moved", || {
+        let status = pods[0].status();
+        let partitions = status["partitions"].as_array().into_iter().flatten();
+        let owners = partitions.map(|it| it["owner"].as_str().filter(|_| it["behind"] == false).map(String::from));
+        owners.collect::<BTreeSet<_>>() == expected
+    });
+}
+
+/// Runs `step` many times a second on another thread, until `body` returns or panics.
+pub fn while_repeating<T>(mut step: impl FnMut() + Send, body: impl FnOnce() -> T) -> T {
+    std::thread::scope(|threads| {
+        let (_running, stopped) = mpsc::channel::<()>();
+        threads.spawn(move || {
+            while stopped.recv_timeout(Duration::from_millis(25)) == Err(RecvTimeoutError::Timeout) {
+                step();
+            }
+        });
+        body()
+    })
 }
 
 /// The process ends with an error that holds each of `words`.

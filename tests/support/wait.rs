@@ -1,20 +1,18 @@
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
+use backon::{BlockingRetryable, ConstantBuilder};
+
 /// How long a wait lasts. Only a failing test waits this long, so it is sized for a badly overloaded machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// Probes until that succeeds, or returns the last failure once `patience` has run out.
-pub(super) fn retry<T, E>(patience: Duration, mut probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+pub(super) fn retry<T, E>(patience: Duration, probe: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let deadline = Instant::now() + patience;
-    loop {
-        match probe() {
-            Err(_) if Instant::now() < deadline => std::thread::sleep(PAUSE),
-            last => return last,
-        }
-    }
+    let pauses = ConstantBuilder::new().with_delay(PAUSE).without_max_times();
+    probe.retry(pauses).when(|_| Instant::now() < deadline).call()
 }
 
 /// The first value that `probe` gives.
@@ -32,7 +30,11 @@ pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
 /// Like [`wait_for`], but a failure shows both values.
 #[track_caller]
 pub fn wait_until_equal<T: PartialEq + Debug>(expected: &T, mut probe: impl FnMut() -> T) {
-    if let Err(last) = retry(PATIENCE, || Some(probe()).filter(|seen| seen != expected).map_or(Ok(()), Err)) {
+    let compare = || match probe() {
+        seen if seen == *expected => Ok(()),
+        seen => Err(seen),
+    };
+    if let Err(last) = retry(PATIENCE, compare) {
         panic!("gave up waiting\nexpected: {expected:?}\n     saw: {last:?}");
     }
 }
