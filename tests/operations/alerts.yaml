@@ -192,3 +192,18 @@ tests:
             exp_annotations:
               summary: "An edit of the funnels file was refused; the earlier definitions still run."
               runbook_url: docs/runbook.md#funnelddefinitionsrefused
+
+  - name: a funnel is set aside and replaced, then two stay so
+    interval: 1m
+    input_series:
+      - series: funneld_funnels_set_aside{job="funneld"}
+        values: 0 1 1 0x6 2x10
+    alert_rule_test:
+      - {alertname: FunneldFunnelsSetAside, eval_time: 9m}
+      - alertname: FunneldFunnelsSetAside
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: funneld, severity: warning}
+            exp_annotations:
+              summary: "Saved funnels that cannot be loaded, and are not counted: 2."
+              runbook_url: docs/runbook.md#funneldfunnelssetaside

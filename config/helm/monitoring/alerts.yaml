@@ -97,3 +97,11 @@ groups:
         annotations:
           summary: An edit of the funnels file was refused; the earlier definitions still run.
           runbook_url: docs/runbook.md#funnelddefinitionsrefused
+
+      - alert: FunneldFunnelsSetAside
+        expr: max by (job) (funneld_funnels_set_aside{job="funneld"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Saved funnels that cannot be loaded, and are not counted: {{ $value }}."
+          runbook_url: docs/runbook.md#funneldfunnelssetaside
