@@ -9,13 +9,26 @@ use serde_json::Value;
 use crate::support::{Funneld, Launch, Scratch, Topic, binary, output};
 use crate::traffic::Event;
 
-/// Sends events keyed by user, and returns once the broker has them.
+/// Sends events, and returns once the broker has them. A website's have no key; others are keyed by user.
 pub fn produce(topic: &Topic, events: impl Iterator<Item = Event>) {
+    send_all(topic, events, |event| event.device.is_none());
+}
+
+/// Sends each event keyed by its user and naming them, as if its sender had always known who it was.
+pub fn produce_identified(topic: &Topic, events: impl Iterator<Item = Event>) {
+    send_all(topic, events.map(|event| Event { is_anonymous: false, ..event }), |_| true);
+}
+
+fn send_all(topic: &Topic, events: impl Iterator<Item = Event>, is_keyed: impl Fn(&Event) -> bool) {
     let mut json = Vec::new();
     for event in events {
         json.clear();
         event.write_json(&mut json);
-        topic.send(event.user.to_le_bytes(), &json);
+        if is_keyed(&event) {
+            topic.send(event.user.to_le_bytes(), &json);
+        } else {
+            topic.send_record(topic.record().payload(&json));
+        }
     }
     topic.flush();
 }

@@ -9,6 +9,7 @@ mod freshness;
 mod interfaces;
 mod report;
 mod scaling;
+mod sign_ins;
 mod soak;
 mod state;
 mod stored;
@@ -53,6 +54,10 @@ impl Options {
 enum Benchmark {
     /// Kafka to Redis beside Flink: 30M events, 40 funnels
     Standard,
+    /// The same with default settings, counting the CPU time of all that a catch-up puts off
+    Settled,
+    /// The same with visitors who sign in, on a topic with no key; Flink gets them keyed and identified
+    Web,
     /// The same with 10M events and 1,000 funnels
     Wide,
     /// 110M events of over 10M users, and a 30-day query on them
@@ -69,6 +74,8 @@ enum Benchmark {
     Endpoints,
     /// From produce to Redis and to the API, at 100,000 events/s
     Freshness,
+    /// From a sign-in to Redis, at 100,000 events/s of the web traffic
+    SignIns,
     /// What ten times as much of several awkward inputs costs
     Scaling,
     /// 1,000 tenants on 64 partitions, busy and idle
@@ -92,6 +99,8 @@ fn main() -> ExitCode {
     for benchmark in &options.benchmarks {
         let run = match benchmark {
             Benchmark::Standard => stream::standard,
+            Benchmark::Settled => stream::settled,
+            Benchmark::Web => stream::web,
             Benchmark::Wide => stream::wide,
             Benchmark::Large => stream::large,
             Benchmark::Files => files::run,
@@ -100,6 +109,7 @@ fn main() -> ExitCode {
             Benchmark::Exports => interfaces::exports,
             Benchmark::Endpoints => interfaces::endpoints,
             Benchmark::Freshness => freshness::run,
+            Benchmark::SignIns => sign_ins::run,
             Benchmark::Scaling => scaling::run,
             Benchmark::Tenants => tenants::run,
             Benchmark::State => state::run,

@@ -29,6 +29,8 @@ pub struct Traffic {
     pub population: u64,
     /// Whether a third of them is replaced every week, so that users expire as well as events.
     pub churn: bool,
+    /// Whether events name their device, and some name no user: see [`Traffic::web`].
+    pub has_visitors: bool,
     pub tenants: u64,
     pub funnels_per_tenant: u64,
     pub event_types: u64,
@@ -38,7 +40,23 @@ impl Traffic {
     /// Two weeks of two tenants with 20 funnels each.
     pub fn standard(seed: u64, events: u64) -> Self {
         let population = events / 10;
-        Self { seed, events, days: 14, population, churn: false, tenants: 2, funnels_per_tenant: 20, event_types: 40 }
+        Self {
+            seed,
+            events,
+            days: 14,
+            population,
+            churn: false,
+            has_visitors: false,
+            tenants: 2,
+            funnels_per_tenant: 20,
+            event_types: 40,
+        }
+    }
+
+    /// The standard traffic as a website sends it. A third of the people never sign in, and half of the others' visits
+    /// begin anonymously on a new device. Two fifths of the events are then anonymous.
+    pub fn web(seed: u64, events: u64) -> Self {
+        Self { has_visitors: true, ..Self::standard(seed, events) }
     }
 
     /// One tenant with 1,000 funnels.
@@ -109,20 +127,42 @@ impl Stream {
 
     /// One visit: eight events on average, mostly from one action to the next; 2% take up to 30 s to arrive.
     fn add_burst(&mut self) {
-        let Traffic { population, churn, tenants, event_types, events, .. } = self.traffic;
+        let Traffic { population, churn, has_visitors, tenants, event_types, events, .. } = self.traffic;
         let mut time = self.now();
         let rng = &mut self.rng;
         let mut user = popular(rng, population);
         if churn && user % 3 == 2 {
             user += ((time - START) / (7 * DAY)).cast_unsigned() * population;
         }
-        let (mut action, source) = (popular(rng, event_types), pick(rng, &SOURCES));
+        let mut action = popular(rng, event_types);
+        let source = pick(rng, &SOURCES);
+        let never_signs_in = has_visitors && user.is_multiple_of(3);
+        let is_on_new_device = has_visitors && !never_signs_in && rng.bool();
+        let device = if is_on_new_device { rng.u64(..) } else { Rng::with_seed(!user).u64(..) };
+        let device = has_visitors.then_some(device);
+        let mut is_anonymous = never_signs_in || is_on_new_device;
         loop {
             let arrival = time + if rng.u8(..50) == 0 { rng.i64(0..30_000) } else { 50 };
-            let event = Event { arrival, time, id: rng.u128(..), tenant: user % tenants, user, action, source };
-            self.travelling.push(Reverse(event));
+            let id = rng.u128(..);
             self.made += 1;
-            if self.made == events || rng.u8(..8) == 0 {
+            let is_last = self.made == events || rng.u8(..8) == 0;
+            // Whoever has an account signs in before leaving, so that merging can find every event's user.
+            if is_anonymous && !never_signs_in && (is_last || rng.u8(..4) == 0) {
+                is_anonymous = false;
+            }
+            let tenant = user % tenants;
+            self.travelling.push(Reverse(Event {
+                arrival,
+                time,
+                id,
+                tenant,
+                user,
+                device,
+                is_anonymous,
+                action,
+                source,
+            }));
+            if is_last {
                 return;
             }
             time += rng.i64(100..40_100);
@@ -150,6 +190,10 @@ pub struct Event {
     pub id: u128,
     pub tenant: u64,
     pub user: u64,
+    /// Sent as the anonymous id.
+    pub device: Option<u64>,
+    /// The user is not sent.
+    pub is_anonymous: bool,
     pub action: u64,
     pub source: &'static str,
 }
@@ -157,7 +201,17 @@ pub struct Event {
 impl Event {
     /// An event of the first tenant that arrives at once.
     pub fn new(id: u64, user: u64, action: u64, time: i64) -> Self {
-        Self { arrival: time, time, id: id.into(), tenant: 0, user, action, source: SOURCES[0] }
+        Self {
+            arrival: time,
+            time,
+            id: id.into(),
+            tenant: 0,
+            user,
+            device: None,
+            is_anonymous: false,
+            action,
+            source: SOURCES[0],
+        }
     }
 
     /// The country, the device and the plan.
@@ -179,11 +233,18 @@ impl Event {
     pub fn write_json(&self, out: &mut impl Write) {
         let Self { id, tenant, user, action, source, .. } = self;
         let [time, arrival] = [self.time, self.arrival].map(timestamp);
-        let ([country, device, plan], (cents, item)) = (self.profile(), self.product());
+        let [country, device, plan] = self.profile();
+        let (cents, item) = self.product();
+        write!(out, "{{\"event_id\":\"{id:032x}\",\"tenant_id\":\"t{tenant}\",").unwrap();
+        if !self.is_anonymous {
+            write!(out, "\"user_id\":\"user_{user}\",").unwrap();
+        }
+        if let Some(device) = self.device {
+            write!(out, "\"anonymous_id\":\"{device:016x}\",").unwrap();
+        }
         write!(
             out,
-            "{{\"event_id\":\"{id:032x}\",\"tenant_id\":\"t{tenant}\",\"user_id\":\"user_{user}\",\
-             \"event_type\":\"action_{action}\",\"timestamp\":\"{time:.3}\",\"received_at\":\"{arrival:.3}\",\
+            "\"event_type\":\"action_{action}\",\"timestamp\":\"{time:.3}\",\"received_at\":\"{arrival:.3}\",\
              \"country\":\"{country}\",\"device\":\"{device}\",\"properties\":{{\"source\":\"{source}\",\
              \"plan\":\"{plan}\",\"price\":{}.{:02},\"path\":\"/catalog/item/{item}\"}}}}",
             cents / 100,
