@@ -71,25 +71,32 @@ setup_rust() {
   PATH=$(dirname "$(rustup which cargo)"):$PATH
 }
 
+static_rocksdb=$cache/rocksdb-$rocksdb_version-static
+
 # Left alone, Cargo would compile RocksDB once each for tests, lints and the release. This keeps one library for all.
 setup_rocksdb() {
   [[ -n ${ROCKSDB_LIB_DIR:-} ]] && return
-  local prebuilt=$cache/rocksdb-$rocksdb_version built=$cache/rocksdb-$rocksdb_version-static
-  if [[ ! -e $built/librocksdb.a ]]; then
-    if [[ -e $prebuilt/conda-meta/complete ]] || conda_client >/dev/null; then
-      conda_install "$prebuilt" "rocksdb=$rocksdb_version" && export ROCKSDB_LIB_DIR=$prebuilt/lib && return
-    fi
-    say "Building RocksDB from source: about 20 minutes on two cores, this once."
-    say "With micromamba, mamba or conda on the PATH, a prebuilt one is fetched instead."
-    cargo build --release --locked --package librocksdb-sys --target-dir "$built/target"
-    mv "$built"/target/release/build/librocksdb-sys-*/out/librocksdb.a "$built"
-    rm -rf "$built/target"
+  local prebuilt=$cache/rocksdb-$rocksdb_version
+  if [[ -e $prebuilt/conda-meta/complete ]] || { [[ ! -e $static_rocksdb/librocksdb.a ]] && conda_client >/dev/null; }; then
+    conda_install "$prebuilt" "rocksdb=$rocksdb_version" && export ROCKSDB_LIB_DIR=$prebuilt/lib && return
   fi
-  export ROCKSDB_LIB_DIR=$built ROCKSDB_STATIC=1
+  [[ -e $static_rocksdb/librocksdb.a ]] || say "With micromamba, mamba or conda on the PATH, RocksDB is fetched prebuilt."
+  setup_static_rocksdb
 }
 
-# After this, `cargo build` works.
-setup_build() {
+# A library that is linked into the binary.
+setup_static_rocksdb() {
+  if [[ ! -e $static_rocksdb/librocksdb.a ]]; then
+    say "Building RocksDB from source: about 20 minutes on two cores, this once."
+    env --unset ROCKSDB_LIB_DIR \
+      cargo build --release --locked --package librocksdb-sys --target-dir "$static_rocksdb/target"
+    mv "$static_rocksdb"/target/release/build/librocksdb-sys-*/out/librocksdb.a "$static_rocksdb"
+    rm -rf "$static_rocksdb/target"
+  fi
+  export ROCKSDB_LIB_DIR=$static_rocksdb ROCKSDB_STATIC=1
+}
+
+setup_compilers() {
   need g++ has c++
   need make has make
   need pkg-config has pkg-config
@@ -101,6 +108,11 @@ setup_build() {
   need ca-certificates test ! -e /etc/debian_version -o -e /etc/ssl/certs/ca-certificates.crt
   install_needed
   setup_rust
+}
+
+# After this, `cargo build` works.
+setup_build() {
+  setup_compilers
   setup_rocksdb
 }
 
