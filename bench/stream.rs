@@ -154,7 +154,15 @@ impl Course {
 
         let topic = self.identified.as_ref().unwrap_or(&self.topic);
         let mut command = java(&classpath);
-        command.args(["-Xms4g", "-Xmx8g", "-XX:+UseParallelGC", "FunnelJob", &self.kafka.address, &topic.name]);
+        command.args([
+            "-Xms4g",
+            "-Xmx8g",
+            "-XX:-UseSerialGC",
+            "-XX:+UseParallelGC",
+            "FunnelJob",
+            &self.kafka.address,
+            &topic.name,
+        ]);
         command.args([&self.redis.port.to_string(), &scratch.write("funnels.json", self.funnels.to_string())]);
         command.args([backend, &scratch.path("state")]);
         let mut job = Process::spawn(command);
