@@ -9,6 +9,7 @@ mod monitoring;
 mod oauth;
 mod openapi;
 mod outcomes;
+mod rights;
 mod rolling_restart;
 mod secure;
 mod shop;

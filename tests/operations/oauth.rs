@@ -1,7 +1,7 @@
-//! Signing in to Kafka with tokens, and with few rights.
+//! Signing in to Kafka with tokens.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock};
 
 use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -9,9 +9,7 @@ use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::shop;
-use crate::support::{Funneld, Kafka, Launch, PATIENCE, Topic, binary, free_port, output, wait_for};
-
-static KAFKA: LazyLock<Kafka> = LazyLock::new(Kafka::with_tokens);
+use crate::support::{Funneld, Kafka, Launch, PATIENCE, Topic, free_port, wait_for};
 
 /// An OIDC token endpoint for the client `funneld`. Its tokens expire after a few seconds.
 struct TokenServer {
@@ -55,7 +53,7 @@ impl TokenServer {
 
 /// A pod that has no way to sign in yet.
 fn pod(topic: &Topic) -> Launch {
-    let source = ["--brokers", &KAFKA.address, "--topic", &topic.name, "--group", &topic.name];
+    let source = ["--brokers", &Kafka::guarded().address, "--topic", &topic.name, "--group", &topic.name];
     Funneld::run().args(source).args(["-Xsecurity.protocol=sasl_plaintext"]).funnels(&shop::funnel())
 }
 
@@ -68,12 +66,12 @@ fn msk_pod(topic: &Topic, key: &str) -> Launch {
 
 /// Reads as a member and a fetcher, writes a dead letter as a producer, and asks for a topic's settings as an admin.
 fn assert_every_client_signs_in(pod: impl Fn(&Topic) -> Launch, config: &str) -> (Topic, Funneld) {
-    let compacted = KAFKA.topic_with(1, &[("cleanup.policy", "compact")]);
+    let compacted = Kafka::guarded().topic_with(1, &[("cleanup.policy", "compact")]);
     let mut refused = pod(&compacted).config(config).spawn();
     assert!(!refused.process.wait_for_exit(PATIENCE).success());
     assert!(refused.process.log().contains("is compacted"));
 
-    let (topic, dead_letters) = (KAFKA.topic(2), KAFKA.topic(1));
+    let (topic, dead_letters) = (Kafka::guarded().topic(2), Kafka::guarded().topic(1));
     topic.send("nobody", "not an event");
     topic.produce(&shop::visits(0..10));
     let funneld = pod(&topic).config(&format!("{config}\nkafka.dead_letter_topic = {:?}", dead_letters.name)).start();
@@ -103,20 +101,8 @@ fn msk_tokens_are_signed_with_the_aws_credentials() {
 
 #[test]
 fn the_log_says_why_signing_in_fails() {
-    let (server, topic) = (TokenServer::start(), KAFKA.topic(1));
+    let (server, topic) = (TokenServer::start(), Kafka::guarded().topic(1));
     server.pod(&topic, "mistaken").spawn().process.wait_for_log("invalid_client");
     let unknown_key = msk_pod(&topic, "mistaken").config("kafka.msk_iam_region = 'eu-west-1'").spawn();
     unknown_key.process.wait_for_log("invalid_token");
-}
-
-#[test]
-fn a_topic_whose_settings_may_not_be_read_is_counted_with_a_warning() {
-    let (server, topic) = (TokenServer::start(), KAFKA.named_topic("hidden", 1));
-    topic.produce(&shop::visits(0..10));
-    let findings = output(binary().arg("check").args(&topic.flags).arg("--state-dir").arg(KAFKA.scratch.path("none")));
-    assert!(findings.contains("warning  kafka: cannot tell whether topic hidden is compacted"), "{findings}");
-
-    let funneld = server.pod(&topic, "oidc-secret").start();
-    funneld.wait_until_read(15);
-    assert!(funneld.process.log().contains("DescribeConfigs"));
 }

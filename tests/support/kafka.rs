@@ -21,6 +21,8 @@ pub struct Kafka {
     pub process: Process,
     /// Its logs are in `data`.
     pub scratch: Scratch,
+    /// A listener that asks nobody to sign in.
+    internal: String,
 }
 
 impl Kafka {
@@ -56,13 +58,19 @@ impl Kafka {
         Self::launch(Scratch::new(), "SASL_SSL", &properties, &["--add-scram", &user], client_settings)
     }
 
-    /// A broker whose clients must bring an OAuth token. The classes in `java/` say which it accepts, and for what.
-    pub fn with_tokens() -> Self {
+    /// A second shared broker, whose clients must bring an OAuth token that `java/TokenValidator.java` accepts. The users
+    /// `test`, `funneld` and `msk` may do anything, and others what [`Kafka::grant`] allows.
+    pub fn guarded() -> &'static Kafka {
+        static GUARDED: LazyLock<Kafka> = LazyLock::new(Kafka::start_guarded);
+        &GUARDED
+    }
+
+    fn start_guarded() -> Self {
         let scratch = Scratch::new();
-        let sources =
-            ["TokenValidator", "ConfigHider"].map(|name| repository(&format!("tests/support/java/{name}.java")));
+        let sources = ["TokenValidator", "Grant"].map(|name| repository(&format!("tests/support/java/{name}.java")));
         output(Command::new("javac").args(["-cp", &classpath(JARS), "-d", &scratch.path("classes")]).args(sources));
-        let properties = "authorizer.class.name=ConfigHider
+        let properties = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+             super.users=User:ANONYMOUS;User:test;User:funneld;User:msk
              listener.name.client.sasl.enabled.mechanisms=OAUTHBEARER
              listener.name.client.oauthbearer.connections.max.reauth.ms=60000
              listener.name.client.oauthbearer.sasl.server.callback.handler.class=TokenValidator
@@ -109,13 +117,13 @@ impl Kafka {
             scratch.path("data")
         );
         let properties = scratch.write("kafka.properties", properties);
-        let jars = format!("{}:{}", classpath(JARS), scratch.path("classes"));
+        let jars = classes(&scratch);
         let storage = ["kafka.tools.StorageTool", "format", "--cluster-id", "ZnVubmVsZC10ZXN0LWthZg", "--config"];
         output(java(&jars).args(storage).arg(&properties).args(format));
 
         let mut broker = java(&jars);
         broker.args(["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "kafka.Kafka", &properties]);
-        let kafka = Self { address, client_settings, process: Process::spawn(broker), scratch };
+        let kafka = Self { address, client_settings, process: Process::spawn(broker), scratch, internal };
         kafka.wait_until_up();
         kafka
     }
@@ -174,6 +182,11 @@ impl Kafka {
         Topic::new(self, name, partitions)
     }
 
+    /// Gives a user rights, such as `read topic events`.
+    pub fn grant(&self, user: &str, rights: &[String]) {
+        output(java(&classes(&self.scratch)).args(["Grant", &self.internal, user]).args(rights));
+    }
+
     /// The topic's id, as librdkafka spells it. The topic's first partition must have had a record.
     pub fn topic_id(&self, topic: &Topic) -> String {
         let file = self.scratch.path(&format!("data/{}-0/partition.metadata", topic.name));
@@ -189,6 +202,11 @@ impl Kafka {
         }
         block_on(self.admin().delete_records(&ends, &patient())).unwrap();
     }
+}
+
+/// Kafka's jars, and what was compiled of `java/`.
+fn classes(scratch: &Scratch) -> String {
+    format!("{}:{}", classpath(JARS), scratch.path("classes"))
 }
 
 fn patient() -> AdminOptions {
