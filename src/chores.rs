@@ -10,12 +10,12 @@ use crate::store::Store;
 
 /// The store's folder for claims and batch jobs, all of which are deleted after about a day.
 pub const FOLDER: &str = "jobs";
-const PAUSE: Duration = Duration::from_secs(1);
+pub const SECOND: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const ROUND: Millis = 10 * 60_000;
 
-/// Runs `chore` on the current runtime once a second, until `owner` is dropped.
-pub fn repeat<T, F>(owner: &Arc<T>, name: &'static str, chore: impl Fn(Arc<T>) -> F + Send + 'static)
+/// Runs `chore` on the current runtime every `period`, until `owner` is dropped.
+pub fn repeat<T, F>(owner: &Arc<T>, name: &'static str, period: Duration, chore: impl Fn(Arc<T>) -> F + Send + 'static)
 where
     T: Send + Sync + 'static,
     F: Future<Output = Result<()>> + Send,
@@ -24,10 +24,10 @@ where
     tokio::spawn(async move {
         while let Some(owner) = owner.upgrade() {
             match chore(owner).await {
-                Ok(()) => tokio::time::sleep(PAUSE).await,
+                Ok(()) => tokio::time::sleep(period).await,
                 Err(error) => {
                     tracing::warn!("{name} failed, and will be tried again: {error:#}");
-                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                    tokio::time::sleep(period.max(PAUSE_AFTER_FAILURE)).await;
                 }
             }
         }

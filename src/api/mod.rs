@@ -5,6 +5,7 @@
 mod access;
 mod connections;
 mod dashboard;
+mod download;
 mod error;
 mod extract;
 mod listeners;

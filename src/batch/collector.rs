@@ -3,13 +3,17 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anyhow::Result;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, hash_map::Entry};
 
-use super::Scan;
+use super::duplicates::among_senders;
 use super::identity::ClaimWriter;
-use super::sieve::{Scratch, Shape};
+use super::interners::name_hash;
+use super::key::Key;
+use super::scan::Scan;
+use super::scan_plan::DescribeScratch;
+use super::shape::EventShape;
 use super::slices::SliceWriter;
-use super::timeline::{Key, Layout, Row};
+use super::timeline::{Row, RowLayout};
 use crate::decode::each_field;
 use crate::history::{Coded, Erasures};
 use crate::model::identity::{Id, Links};
@@ -17,38 +21,41 @@ use crate::model::{Event, Invalid, Millis, Values, Vocabulary};
 
 /// While a field of the question is yet to be seen, one event in this many is searched for names like it.
 const FIELD_SAMPLE: u32 = 1024;
-/// Event types that the question does not want are remembered up to this many.
-const MAX_IGNORED_TYPES: usize = 4096;
+/// A collector remembers this many event types that it ignores, and none that is longer than this. Others only take longer.
+const MAX_CACHED_TYPES: usize = 4096;
+const MAX_CACHED_TYPE_BYTES: usize = 256;
 
 /// All of a row that follows from an event's type and values.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Class {
+pub(super) struct EventClass {
     tag: u32,
     held: u64,
 }
 
 /// What an event's type says of its class.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum TypeClass {
     Ignored,
-    Fixed(Class),
+    Fixed(EventClass),
     /// The values decide. Holds the type's number.
     Varied(u32),
 }
 
 pub struct Collector<'a> {
     scan: &'a Scan,
-    layout: Layout,
+    layout: RowLayout,
     /// The sample, if rows outside it cannot move into it.
     share: Option<f64>,
     rows: SliceWriter<'a>,
     claims: ClaimWriter<'a>,
     names: Option<SliceWriter<'a>>,
-    /// These three spare the lock on the scan's legend.
-    kinds: HashMap<String, Kind>,
-    labels: HashMap<Vec<u8>, u32>,
-    shapes: HashMap<Shape, u32>,
-    scratch: Scratch,
+    /// These three spare the lock on the scan's interners.
+    kinds: HashMap<String, TypeClass>,
+    labels: HashMap<u128, u32>,
+    shapes: HashMap<EventShape, u32>,
+    scratch: DescribeScratch,
+    /// Under `aggregate_by`, the id of the account or the like of the event that was last given a class.
+    unit: String,
     /// The slots that no event has filled yet.
     unseen_slots: Vec<usize>,
     vocabulary: Vocabulary,
@@ -56,19 +63,26 @@ pub struct Collector<'a> {
     clock: Millis,
 }
 
+impl Scan {
+    pub fn collector(&self) -> Collector<'_> {
+        Collector::new(self)
+    }
+}
+
 impl<'a> Collector<'a> {
-    pub(super) fn new(scan: &'a Scan) -> Self {
+    fn new(scan: &'a Scan) -> Self {
         Self {
             scan,
-            layout: scan.sieve.layout(),
-            share: scan.sieve.sample.filter(|_| scan.is_unlinked.load(Relaxed)),
+            layout: scan.plan.layout(),
+            share: scan.plan.sample.filter(|_| scan.is_unlinked.load(Relaxed) || !scan.needs_links()),
             rows: scan.rows.writer(),
             claims: ClaimWriter::new(&scan.claims),
             names: scan.names.as_ref().map(|names| names.writer()),
             kinds: HashMap::new(),
             labels: HashMap::new(),
             shapes: HashMap::new(),
-            scratch: Scratch::default(),
+            scratch: DescribeScratch::default(),
+            unit: String::new(),
             unseen_slots: (0..scan.fields().len()).collect(),
             vocabulary: Vocabulary::default(),
             pushed: 0,
@@ -88,7 +102,7 @@ impl<'a> Collector<'a> {
         }
         let kind = self.kind(event.event_type)?;
         self.note_fields(event.values, event.body);
-        if !self.scan.sieve.times.contains(&event.time) {
+        if !self.scan.plan.times.contains(&event.time) {
             return Ok(());
         }
         let Some(class) = self.class(kind, event.event_type, event.values)? else { return Ok(()) };
@@ -100,13 +114,15 @@ impl<'a> Collector<'a> {
     pub fn finish(self) -> Result<()> {
         self.scan.show_clock(self.clock);
         self.scan.show_vocabulary(&self.vocabulary);
-        self.names.map_or(Ok(()), SliceWriter::finish)?;
+        if let Some(names) = self.names {
+            names.finish()?;
+        }
         self.claims.finish()?;
         self.rows.finish()
     }
 
     #[inline]
-    fn kind(&mut self, event_type: &str) -> Result<Kind, Invalid> {
+    fn kind(&mut self, event_type: &str) -> Result<TypeClass, Invalid> {
         match self.kinds.get(event_type) {
             Some(kind) => Ok(*kind),
             None => self.learn_kind(event_type),
@@ -114,14 +130,16 @@ impl<'a> Collector<'a> {
     }
 
     /// Those of a batch's `rows` whose type the question may want, and the kind of each of the `types`' codes.
-    pub(super) fn sift(&mut self, types: &Coded<'_>, rows: &[bool]) -> Result<(Vec<usize>, Vec<Kind>), Invalid> {
-        let (mut kinds, mut is_wanted) = (vec![Kind::Ignored; types.size()], vec![None; types.size()]);
-        let (mut wanted, mut count) = (vec![0; rows.len()], 0);
+    pub(super) fn sift(&mut self, types: &Coded<'_>, rows: &[bool]) -> Result<(Vec<usize>, Vec<TypeClass>), Invalid> {
+        let mut kinds = vec![TypeClass::Ignored; types.size()];
+        let mut is_wanted = vec![None; types.size()];
+        let mut wanted = vec![0; rows.len()];
+        let mut count = 0;
         // Only a type's first row takes the branch, so the loop costs no mispredictions.
         for (row, (code, &included)) in types.codes().zip(rows).enumerate() {
             if is_wanted[code].is_none() && included {
                 kinds[code] = self.kind(types.text_of(code))?;
-                is_wanted[code] = Some(!matches!(kinds[code], Kind::Ignored));
+                is_wanted[code] = Some(!matches!(kinds[code], TypeClass::Ignored));
             }
             wanted[count] = row;
             count += usize::from(included & (is_wanted[code] == Some(true)));
@@ -131,56 +149,80 @@ impl<'a> Collector<'a> {
     }
 
     #[cold]
-    fn learn_kind(&mut self, event_type: &str) -> Result<Kind, Invalid> {
+    fn learn_kind(&mut self, event_type: &str) -> Result<TypeClass, Invalid> {
         if self.vocabulary.add_event_type(event_type) {
             self.pushed = 0;
         }
-        let mut kind = Kind::Ignored;
-        if self.scan.sieve.may_want(event_type) {
-            kind = Kind::Varied(self.scan.legend.lock().event_type(event_type)?);
+        let mut kind = TypeClass::Ignored;
+        if self.scan.plan.may_want(event_type) {
+            kind = TypeClass::Varied(self.scan.interners.lock().event_type(event_type, &self.scan.budget)?);
             if self.scan.fields().is_empty() {
-                kind = self.class(kind, event_type, &Values::default())?.map_or(Kind::Ignored, Kind::Fixed);
+                kind = self.class(kind, event_type, &Values::default())?.map_or(TypeClass::Ignored, TypeClass::Fixed);
             }
-        } else if self.kinds.len() >= MAX_IGNORED_TYPES {
-            return Ok(kind);
         }
-        self.kinds.insert(event_type.to_owned(), kind);
+        let has_room = self.kinds.len() < MAX_CACHED_TYPES || !matches!(kind, TypeClass::Ignored);
+        if has_room && event_type.len() <= MAX_CACHED_TYPE_BYTES {
+            self.kinds.insert(event_type.to_owned(), kind);
+        }
         Ok(kind)
     }
 
     #[inline]
-    pub(super) fn class(&mut self, kind: Kind, event_type: &str, values: &Values) -> Result<Option<Class>, Invalid> {
+    pub(super) fn class(
+        &mut self,
+        kind: TypeClass,
+        event_type: &str,
+        values: &Values,
+    ) -> Result<Option<EventClass>, Invalid> {
         match kind {
-            Kind::Ignored => Ok(None),
-            Kind::Fixed(class) => Ok(Some(class)),
-            Kind::Varied(number) => self.class_by_values(number, event_type, values),
+            TypeClass::Ignored => Ok(None),
+            TypeClass::Fixed(class) => Ok(Some(class)),
+            TypeClass::Varied(number) => self.class_by_values(number, event_type, values),
         }
     }
 
-    fn class_by_values(&mut self, number: u32, event_type: &str, values: &Values) -> Result<Option<Class>, Invalid> {
-        let Self { scan, labels, shapes, scratch, .. } = self;
-        let label_number = |packed: &[u8]| match labels.get(packed) {
-            Some(known) => Ok(*known),
-            None => scan.legend.lock().label(packed).inspect(|new| _ = labels.insert(packed.to_vec(), *new)),
+    fn class_by_values(
+        &mut self,
+        number: u32,
+        event_type: &str,
+        values: &Values,
+    ) -> Result<Option<EventClass>, Invalid> {
+        let Self { scan, labels, shapes, scratch, unit, .. } = self;
+        if scan.plan.counts_units() && !scan.plan.read_unit(values, unit) {
+            return Ok(None);
+        }
+        let label_number = |packed: &[u8]| match labels.entry(name_hash(packed)) {
+            Entry::Occupied(known) => Ok(*known.get()),
+            Entry::Vacant(new) => Ok(*new.insert(scan.interners.lock().label(packed, &scan.budget)?)),
         };
-        Ok(scan.sieve.describe(event_type, values, scratch, label_number)?.map(|(shape, held)| {
-            let shape = Shape { event_type: number, ..shape };
-            let number = *shapes.entry(shape).or_insert_with(|| scan.legend.lock().shape(shape));
-            Class { tag: number | shape.entry.map_or(0, |_| Row::ENTRY), held }
-        }))
+        let Some((shape, held)) = scan.plan.describe(event_type, values, scratch, label_number)? else {
+            return Ok(None);
+        };
+        let shape = EventShape { event_type: number, ..shape };
+        let number = match shapes.entry(shape) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(scan.interners.lock().shape(shape, &scan.budget)?),
+        };
+        Ok(Some(EventClass { tag: number | shape.entry.map_or(0, |_| Row::ENTRY), held }))
     }
 
-    /// Adds an event of the scan's tenant and times. The user's id matters only if the scan lists users.
-    /// `flags` are those of [`Row`].
+    /// Adds the event that was last given a class, which is of the scan's tenant and times. The sender's id matters only
+    /// if the scan lists users. `flags` are those of [`Row`].
     #[inline(always)]
-    pub(super) fn add(
-        &mut self,
-        class: Class,
-        (key, user): (Key, &str),
+    pub(super) fn add<'s>(
+        &'s mut self,
+        class: EventClass,
+        (mut key, mut user): (Key, &'s str),
         time: Millis,
-        fingerprint: u64,
+        mut fingerprint: u64,
         flags: u32,
     ) -> Result<()> {
+        if self.scan.plan.counts_units() {
+            debug_assert!(flags & Row::DEFERRED == 0, "a deferred fingerprint would lack its sender");
+            fingerprint = among_senders(fingerprint, &key.to_bytes());
+            user = &self.unit;
+            key = Key::of(Id::user(user));
+        }
         if self.share.is_some_and(|share| key.rank() >= share) {
             return Ok(());
         }
@@ -193,7 +235,7 @@ impl<'a> Collector<'a> {
 
     /// Adds the links that an event of the scan's tenant shows.
     pub fn link(&mut self, sender: Id<'_>, links: Links<'_>, time: Millis) -> Result<()> {
-        if self.is_erased(sender, time) {
+        if !self.scan.needs_links() || self.is_erased(sender, time) {
             return Ok(());
         }
         if links.merge.is_some() {
@@ -230,7 +272,9 @@ impl<'a> Collector<'a> {
         if self.pushed.is_multiple_of(FIELD_SAMPLE)
             && let Ok(body) = str::from_utf8(body)
         {
-            each_field(body, &mut |path, _| _ = self.vocabulary.add_field(path));
+            each_field(body, &mut |path, _| {
+                self.vocabulary.add_field(path);
+            });
         }
         self.pushed = self.pushed.wrapping_add(1);
     }

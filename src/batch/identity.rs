@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use hashbrown::HashMap;
 
+use super::key::{Key, part};
 use super::scan::Scan;
 use super::slices::{SLICES, SliceWriter, Slices, labelled};
-use super::timeline::{Key, Row, part};
+use super::timeline::Row;
 use crate::model::Millis;
 use crate::model::identity::{self, Claim, ClaimKind, Claims, Id};
 
@@ -116,7 +117,7 @@ pub fn resolve(scan: &mut Scan) -> Result<()> {
     }
     let owners = owners_of_owners(scan)?;
     let roots = roots(&owners);
-    let layout = scan.sieve.layout();
+    let layout = scan.plan.layout();
     let resolved = Slices::new(&scan.spool);
     scan.in_parallel(SLICES, |slices| {
         let mut out = resolved.writer();

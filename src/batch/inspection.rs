@@ -6,10 +6,13 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use serde::Serialize;
 
+use super::duplicates::{among_senders, each_later_copy};
+use super::key::Key;
+use super::scan_plan::unit_id;
 use crate::decode::FieldReader;
 use crate::files::excerpt;
 use crate::history::{ClaimVisitor, LinkedIds, Snapshot, StoredEvent};
-use crate::matching::{Attempt, Attempts, Mark, Matched, Matcher, Plan};
+use crate::matching::{Attempt, Attempts, Mark, Matched, Matcher, Plan, Planned};
 use crate::model::identity::Id;
 use crate::model::{Duration, Funnel, Millis, OrderMode, UserKey, Value, Values, rfc3339};
 
@@ -17,10 +20,10 @@ use crate::model::{Duration, Funnel, Millis, OrderMode, UserKey, Value, Values, 
 pub trait Archive {
     fn each_claim(&self, visit: &mut ClaimVisitor<'_>) -> Result<()>;
 
-    /// Visits the events sent under these ids, and gives the stream's clock.
+    /// Visits the events sent under these ids, or all, and gives the stream's clock.
     fn each_event(
         &self,
-        ids: &HashSet<UserKey>,
+        ids: Option<&HashSet<UserKey>>,
         visit: &mut (dyn FnMut(&StoredEvent<'_>) + Send),
     ) -> Result<Option<Millis>>;
 }
@@ -32,7 +35,7 @@ impl Archive for Snapshot {
 
     fn each_event(
         &self,
-        ids: &HashSet<UserKey>,
+        ids: Option<&HashSet<UserKey>>,
         visit: &mut (dyn FnMut(&StoredEvent<'_>) + Send),
     ) -> Result<Option<Millis>> {
         self.each_event(ids, visit).map(|()| self.clock)
@@ -70,7 +73,7 @@ pub struct SeenAttempt {
 }
 
 /// An event, and what the funnel makes of it.
-struct Judged {
+struct JudgedEvent {
     seen: SeenEvent,
     time: Millis,
     fingerprint: u64,
@@ -79,55 +82,81 @@ struct Judged {
 }
 
 impl Inspection {
-    /// `id` is a user id or, if no such user is known, an anonymous id.
+    /// `id` is a user id or, if no such user is known, an anonymous id. Under `aggregate_by` it is as lists of users give it.
     pub fn new(funnel: &Arc<Funnel>, id: &str, archive: &dyn Archive) -> Result<Self> {
-        match Self::of(funnel, Id::user(id), archive)? {
-            user if user.events.is_empty() => Self::of(funnel, Id::visitor(id), archive),
+        if !funnel.aggregate_by.is_empty() {
+            return Self::of_unit(funnel, id, archive);
+        }
+        match Self::of_person(funnel, Id::user(id), archive)? {
+            user if user.events.is_empty() => Self::of_person(funnel, Id::visitor(id), archive),
             user => Ok(user),
         }
     }
 
-    pub fn of(funnel: &Arc<Funnel>, id: Id<'_>, archive: &dyn Archive) -> Result<Self> {
+    fn of_person(funnel: &Arc<Funnel>, id: Id<'_>, archive: &dyn Archive) -> Result<Self> {
         let tenant = &funnel.key.tenant;
         let linked = LinkedIds::find(tenant, [id.key(tenant)], &|visit| archive.each_claim(visit))?;
-        let user_id = linked.root_of(id).text.to_owned();
-
         let plan = Plan::new([Arc::clone(funnel)]);
         let mut reader = FieldReader::new(&plan.fields);
         let mut events = Vec::new();
-        let as_of = archive.each_event(&linked.keys(), &mut |event| {
+        let as_of = archive.each_event(Some(&linked.keys()), &mut |event| {
             events.extend(reader.read(event.body.as_bytes()).map(|values| judge(&plan, event, values)));
         })?;
+        Ok(Self::of_events(&plan, linked.root_of(id).text, events, as_of))
+    }
+
+    fn of_unit(funnel: &Arc<Funnel>, id: &str, archive: &dyn Archive) -> Result<Self> {
+        let mut plan = Plan::new([Arc::clone(funnel)]);
+        let slots: Vec<_> = funnel.aggregate_by.iter().map(|field| plan.slot(field)).collect();
+        let mut reader = FieldReader::new(&plan.fields);
+        let mut events = Vec::new();
+        let mut unit = String::new();
+        let as_of = archive.each_event(None, &mut |event| {
+            let Some(values) = reader.read(event.body.as_bytes()) else { return };
+            if unit_id(slots.iter().map(|&slot| values.get(slot)), &mut unit) && unit == id {
+                let fingerprint = among_senders(event.fingerprint, &Key::of(event.sender()).to_bytes());
+                events.push(JudgedEvent { fingerprint, ..judge(&plan, event, values) });
+            }
+        })?;
+        Ok(Self::of_events(&plan, id, events, as_of))
+    }
+
+    fn of_events(plan: &Plan, id: &str, mut events: Vec<JudgedEvent>, as_of: Option<Millis>) -> Self {
+        let Planned { funnel, rules, .. } = &plan.funnels[0];
+        let discard = |copy: &mut JudgedEvent| {
+            copy.mark = None;
+            copy.seen.steps.clear();
+            copy.seen.notes = vec!["a duplicate, not counted".to_owned()];
+        };
+        each_later_copy(&mut events, |event| (event.fingerprint, event.time), discard);
         events.sort_by(|a, b| (a.time, &a.seen.event_type).cmp(&(b.time, &b.seen.event_type)));
-        let mut fingerprints = HashSet::new();
-        for copy in events.iter_mut().filter(|event| event.fingerprint != 0 && !fingerprints.insert(event.fingerprint))
-        {
-            (copy.mark, copy.seen.steps, copy.seen.notes) =
-                (None, Vec::new(), vec!["a duplicate, not counted".to_owned()]);
-        }
 
         let mut track: Vec<_> = (0..).zip(&events).filter_map(|(event, it)| Some(Mark { event, ..it.mark? })).collect();
-        let (rules, mut attempts) = (&plan.funnels[0].rules, Attempts::default());
+        let mut attempts = Attempts::default();
         attempts.reset(rules.steps);
-        let (held, all_times) = (|mark: &Mark| &events[mark.event as usize].held, Millis::MIN..=Millis::MAX);
-        Matcher::default().follow_each(rules, &mut track, held, &all_times, &mut attempts);
+        let held = |mark: &Mark| &events[mark.event as usize].held;
+        Matcher::default().follow_each(rules, &mut track, held, &(Millis::MIN..=Millis::MAX), &mut attempts);
         let mut attempts: Vec<_> = attempts.iter().collect();
         attempts.sort_by_key(|attempt| attempt.entry);
-        Ok(Self {
-            user_id,
+        Self {
+            user_id: id.to_owned(),
             funnel_id: funnel.key.funnel.clone(),
             as_of: as_of.map(rfc3339),
             attempts: attempts.into_iter().map(|attempt| explain(funnel, attempt, &events, as_of)).collect(),
             events: events.into_iter().map(|event| event.seen).collect(),
-        })
+        }
     }
 }
 
-fn judge(plan: &Plan, event: &StoredEvent<'_>, values: &Values) -> Judged {
-    let (planned, mut matched, mut held) = (&plan.funnels[0], Matched::default(), Vec::new());
+fn judge(plan: &Plan, event: &StoredEvent<'_>, values: &Values) -> JudgedEvent {
+    let planned = &plan.funnels[0];
+    let mut matched = Matched::default();
     plan.classifier.classify(event.tenant, event.event_type, values, &mut matched);
     let mark = planned.mark(&matched.predicates, event.time, 0);
-    planned.held.into_iter().for_each(|attribute| plan.attributes[attribute as usize].pack(values, &mut held));
+    let mut held = Vec::new();
+    if let Some(attribute) = planned.held {
+        plan.attributes[attribute as usize].pack(values, &mut held);
+    }
 
     let value =
         |field: &String| plan.fields.iter().position(|it| it == field).map_or(Value::Missing, |slot| values.get(slot));
@@ -137,7 +166,8 @@ fn judge(plan: &Plan, event: &StoredEvent<'_>, values: &Values) -> Judged {
         Value::List(items) => format!("{field} is {items:?}"),
         Value::Object => format!("{field} is an object"),
     };
-    let (mut steps, mut notes) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut notes = Vec::new();
     for (at, step) in planned.funnel.steps().iter().enumerate() {
         if mark.is_some_and(|mark| mark.steps >> at & 1 != 0) {
             steps.push(at);
@@ -150,9 +180,15 @@ fn judge(plan: &Plan, event: &StoredEvent<'_>, values: &Values) -> Judged {
             notes.extend(causes.map(|cause| format!("not step {at}: {cause}")));
         }
     }
-    notes.extend(mark.iter().flat_map(|_| &planned.funnel.held).map(shown));
-    notes.extend(mark.filter(|mark| mark.excludes != 0).map(|_| "matches an exclusion".to_owned()));
-    notes.extend(event.restamped.then(|| "stands at its time of receipt".to_owned()));
+    if let Some(mark) = mark {
+        notes.extend(planned.funnel.held.iter().map(shown));
+        if mark.excludes != 0 {
+            notes.push("matches an exclusion".to_owned());
+        }
+    }
+    if event.restamped {
+        notes.push("stands at another time than its sender gave it".to_owned());
+    }
     let seen = SeenEvent {
         time: rfc3339(event.time),
         event_type: event.event_type.into(),
@@ -160,15 +196,16 @@ fn judge(plan: &Plan, event: &StoredEvent<'_>, values: &Values) -> Judged {
         steps,
         notes,
     };
-    Judged { seen, time: event.time, fingerprint: event.fingerprint, mark, held }
+    JudgedEvent { seen, time: event.time, fingerprint: event.fingerprint, mark, held }
 }
 
-fn explain(funnel: &Funnel, attempt: Attempt<'_>, events: &[Judged], as_of: Option<Millis>) -> SeenAttempt {
-    let (depth, deadline) = (attempt.depth(), attempt.entered_at() + funnel.window);
+fn explain(funnel: &Funnel, attempt: Attempt<'_>, events: &[JudgedEvent], as_of: Option<Millis>) -> SeenAttempt {
+    let depth = attempt.depth();
+    let deadline = attempt.entered_at() + funnel.window;
     let next = funnel.steps().get(depth + 1).map(|step| step.event_type.names().join(" or "));
     let (outcome, reason) = match (next, attempt.ended_by.map(|at| &events[at as usize])) {
         (None, _) => ("converted", format!("took {}", Duration(attempt.times[depth] - attempt.entered_at()))),
-        (Some(next), Some(Judged { seen, mark, .. })) => {
+        (Some(next), Some(JudgedEvent { seen, mark, .. })) => {
             let why = match funnel.definition.order_mode {
                 _ if mark.is_some_and(|mark| mark.excludes >> depth & 1 != 0) => "matches an exclusion".to_owned(),
                 OrderMode::Consecutive => format!("came before {next}, and the order is consecutive"),

@@ -1,22 +1,13 @@
 //! The commonest paths that users take around a step.
 
-use anyhow::Result;
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 use utoipa::ToSchema;
 
-use super::Outcome;
-use super::engine::{Study, User};
-use super::request::check_step;
-use super::timeline::Row;
-use crate::model::{Funnel, Invalid, Query, rfc3339};
+use super::who::{Outcome, check_step};
+use crate::model::{Funnel, Invalid, Query};
 
 const MAX_LENGTH: usize = 10;
 const MAX_PATHS: usize = 1000;
-
-/// Event types by their numbers, from the step outwards.
-type Trail = SmallVec<[u32; 6]>;
 
 /// Asks what users did around a step. Each user counts once, by their selected attempt that got furthest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -86,53 +77,11 @@ impl Journeys {
                 return Err(Invalid::new(field, format!("must be from 1 to {most}")));
             }
         }
-        let (between, dropped) = (self.direction == Direction::Between, self.outcome == Outcome::Dropped);
+        let between = self.direction == Direction::Between;
+        let dropped = self.outcome == Outcome::Dropped;
         if between && dropped {
             return Err(Invalid::new("direction", "those who dropped reached no next step; ask for \"after\""));
         }
         check_step(funnel, self.step, between || dropped)
-    }
-
-    pub(super) fn trace(&self, study: &Study<'_>) -> Result<Paths> {
-        let parts = study.each_user(HashMap::<Trail, u64>::new, |counts, user| {
-            if let Some(trail) = self.trail(study, user) {
-                *counts.entry(trail).or_default() += 1;
-            }
-        })?;
-        let mut counts = HashMap::<Trail, u64>::new();
-        parts.into_iter().flatten().for_each(|(trail, users)| *counts.entry(trail).or_default() += users);
-
-        let total = counts.values().sum();
-        let name = |number: &u32| &study.legend.event_types.values[*number as usize];
-        let mut ranked: Vec<_> = counts.into_iter().collect();
-        ranked.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.iter().map(name).cmp(b.0.iter().map(name))));
-        let paths = ranked.into_iter().take(self.limit).map(|(mut trail, users)| {
-            if self.direction == Direction::Before {
-                trail.reverse();
-            }
-            Path { events: trail.iter().map(name).cloned().collect(), users, share: users as f64 / total as f64 }
-        });
-        let (as_of, computed_at) = (study.selection.as_of.map(rfc3339), rfc3339(study.now));
-        Ok(Paths { total, paths: paths.collect(), as_of, computed_at, warnings: Vec::new() })
-    }
-
-    /// The events of the step's own instant are neither before nor after it; those of another go by name.
-    fn trail(&self, study: &Study<'_>, user: &User<'_>) -> Option<Trail> {
-        let best = user.best_attempt().filter(|best| self.outcome.holds(self.step, best.depth()))?;
-        let (at, window) = (best.times[self.step], study.funnel.window);
-        let times = match self.direction {
-            Direction::Before => at - window..at,
-            Direction::After => at + 1..at + window + 1,
-            Direction::Between => at + 1..*best.times.get(self.step + 1)?,
-        };
-        let legend = study.legend;
-        let event = |row: &Row| (row.time, legend.shapes.values[row.shape()].event_type);
-        let mut events: Vec<_> = user.timeline.iter().filter(|row| times.contains(&row.time)).map(event).collect();
-        events.sort_unstable_by_key(|&(time, number)| (time, &legend.event_types.values[number as usize]));
-        events.dedup_by_key(|(_, number)| *number);
-        if self.direction == Direction::Before {
-            events.reverse();
-        }
-        Some(events.into_iter().take(self.length).map(|(_, number)| number).collect())
     }
 }

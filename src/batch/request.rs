@@ -1,9 +1,12 @@
 //! The questions that the batch path takes, and its answers.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Journeys, Paths, People, Who};
+use super::journeys::{Journeys, Paths};
+use super::who::{People, Person, Who};
 use crate::model::{Funnel, Invalid, Query};
 use crate::rollup::Response;
 
@@ -52,6 +55,13 @@ impl Request {
 }
 
 impl Answer {
+    pub(super) fn as_of(&self) -> &Option<String> {
+        match self {
+            Self::Funnel(response) => &response.as_of,
+            Self::Who(People { as_of, .. }) | Self::Journeys(Paths { as_of, .. }) => as_of,
+        }
+    }
+
     pub(super) fn as_of_mut(&mut self) -> &mut Option<String> {
         match self {
             Self::Funnel(response) => &mut response.as_of,
@@ -59,15 +69,20 @@ impl Answer {
         }
     }
 
-    /// The rows in it, which its memory follows.
-    pub(super) fn rows(&self) -> usize {
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
         match self {
-            Self::Funnel(response) => {
-                let in_segments: usize = response.segments.iter().map(|segment| 1 + segment.cohorts.len()).sum();
-                response.steps.len() * (1 + response.cohorts.len() + in_segments)
-            }
-            Self::Who(people) => people.users.len(),
-            Self::Journeys(paths) => paths.paths.len(),
+            Self::Funnel(response) => response.bytes(),
+            Self::Who(people) => people.users.iter().map(Person::bytes).sum(),
+            Self::Journeys(paths) => paths.paths.iter().flat_map(|path| &path.events).map(|name| 64 + name.len()).sum(),
+        }
+    }
+
+    /// Of a list of users, one page. Any other answer is whole.
+    pub(super) fn page(self: &Arc<Self>, after: Option<&str>, limit: Option<usize>) -> Arc<Self> {
+        match &**self {
+            Self::Who(all) if let Some(page) = all.page(after, limit) => Arc::new(Self::Who(page)),
+            _ => Arc::clone(self),
         }
     }
 
@@ -76,14 +91,5 @@ impl Answer {
             Self::Funnel(response) => &mut response.warnings,
             Self::Who(People { warnings, .. }) | Self::Journeys(Paths { warnings, .. }) => warnings,
         }
-    }
-}
-
-/// Checks that the funnel has `step` and, if `needs_next`, one after it.
-pub(super) fn check_step(funnel: &Funnel, step: usize, needs_next: bool) -> Result<(), Invalid> {
-    match funnel.steps().len() - 1 {
-        last if step > last => Err(Invalid::new("step", format!("steps count from 0, and the last is {last}"))),
-        last if step == last && needs_next => Err(Invalid::new("step", "is the last, so no step follows it")),
-        _ => Ok(()),
     }
 }

@@ -1,16 +1,18 @@
 //! One reading of the events, for one question.
 
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
-use super::sieve::{Legend, Sieve};
+use super::interners::Interners;
+use super::limits::{AnswerBudget, Limits, ScanProgress};
+use super::request::Request;
+use super::scan_plan::ScanPlan;
 use super::slices::{Slices, Spool};
-use super::{Collector, Request};
 use crate::history::Erasures;
 use crate::model::{Funnel, Invalid, Millis, Vocabulary};
 
@@ -23,59 +25,13 @@ pub trait Source {
     fn read(&self, scan: &Scan) -> Result<()>;
 }
 
-/// What one question may use.
-#[derive(Debug, Clone)]
-pub struct Limits {
-    /// Bytes of rows that are held in memory. The rest are spilled.
-    pub memory: usize,
-    pub spill_dir: PathBuf,
-    pub threads: usize,
-    /// Lets another thread follow the work, and stop it.
-    pub progress: Arc<Progress>,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { memory: 1 << 30, spill_dir: std::env::temp_dir(), threads, progress: Arc::default() }
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Progress {
-    thousandths: AtomicU32,
-    cancelled: AtomicBool,
-}
-
-impl Progress {
-    /// The share of the work that reading takes, as a rule.
-    pub(super) const READING: f64 = 0.8;
-
-    /// From 0 to 1.
-    pub fn share_done(&self) -> f64 {
-        f64::from(self.thousandths.load(Relaxed)) / 1000.0
-    }
-
-    pub fn cancel(&self) {
-        self.cancelled.store(true, Relaxed);
-    }
-
-    pub(super) fn advance_to(&self, share: f64) {
-        self.thousandths.fetch_max((share * 1000.0) as u32, Relaxed);
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        ensure!(!self.cancelled.load(Relaxed), "the job was cancelled");
-        Ok(())
-    }
-}
-
 /// Reads the fingerprints of some rows of one file, given by their ascending numbers.
 pub(super) type IdReader = Box<dyn Fn(&[u64]) -> Result<Vec<u64>> + Send + Sync>;
 
 pub struct Scan {
-    pub(super) sieve: Sieve,
+    pub(super) plan: ScanPlan,
     pub(super) limits: Limits,
+    pub(super) budget: AnswerBudget,
     /// The wall clock.
     pub(super) now: Millis,
     pub(super) spool: Arc<Spool>,
@@ -87,7 +43,7 @@ pub struct Scan {
     pub(super) is_unlinked: AtomicBool,
     /// The ids of users, if the answer lists them.
     pub(super) names: Option<Slices>,
-    pub(super) legend: Mutex<Legend>,
+    pub(super) interners: Mutex<Interners>,
     pub(super) vocabulary: Mutex<Vocabulary>,
     pub(super) id_readers: Mutex<Vec<IdReader>>,
     /// For a source that holds erased events and has no offsets.
@@ -99,8 +55,9 @@ impl Scan {
     pub(super) fn new(funnel: &Funnel, request: &Request, limits: &Limits, now: Millis) -> Result<Self, Invalid> {
         let spool = Spool::new(limits.memory, limits.spill_dir.clone());
         Ok(Self {
-            sieve: Sieve::new(funnel, request, None, now)?,
+            plan: ScanPlan::new(funnel, request, None, now)?,
             limits: limits.clone(),
+            budget: AnswerBudget::new(limits),
             now,
             rows: Slices::new(&spool),
             claims: Slices::new(&spool),
@@ -108,7 +65,7 @@ impl Scan {
             is_unlinked: AtomicBool::new(false),
             names: matches!(request, Request::Who(_)).then(|| Slices::new(&spool)),
             spool,
-            legend: Mutex::default(),
+            interners: Mutex::default(),
             vocabulary: Mutex::default(),
             id_readers: Mutex::default(),
             erasures: OnceLock::new(),
@@ -117,30 +74,31 @@ impl Scan {
     }
 
     pub fn tenant(&self) -> &str {
-        &self.sieve.planned().funnel.key.tenant
+        &self.plan.planned().funnel.key.tenant
     }
 
     /// The fields that events must bring as their values, in this order.
     pub fn fields(&self) -> &[String] {
-        &self.sieve.plan.fields
+        &self.plan.funnel_plan.fields
     }
 
     /// The event types that matter; `None` if all do.
     pub fn event_types(&self) -> Option<&[String]> {
-        self.sieve.event_types.as_deref()
+        self.plan.event_types.as_deref()
     }
 
     /// The times that matter. `Millis::MIN` and `MAX` stand for no bound.
     pub fn times(&self) -> Range<Millis> {
-        self.sieve.times.clone()
+        self.plan.times.clone()
     }
 
     pub fn threads(&self) -> usize {
         self.limits.threads
     }
 
-    pub fn collector(&self) -> Collector<'_> {
-        Collector::new(self)
+    /// Whether the events that link ids matter. They do not where accounts or the like are counted.
+    pub fn needs_links(&self) -> bool {
+        !self.plan.counts_units()
     }
 
     /// Says that the source holds an event with this [`crate::model::Event::clock`].
@@ -155,7 +113,7 @@ impl Scan {
 
     /// Says what share of the source has been read. Fails once the job is cancelled.
     pub fn report_progress(&self, share: f64) -> Result<()> {
-        self.limits.progress.advance_to(share * Progress::READING);
+        self.limits.progress.advance_to(share * ScanProgress::READING);
         self.limits.progress.check()
     }
 
@@ -178,15 +136,23 @@ impl Scan {
         tasks: usize,
         work: impl Fn(&mut dyn Iterator<Item = usize>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let (next, progress) = (AtomicUsize::new(0), &self.limits.progress);
+        let next = AtomicUsize::new(0);
+        let progress = &self.limits.progress;
         let run = || {
-            let take = || Some(next.fetch_add(1, Relaxed)).filter(|task| *task < tasks && progress.check().is_ok());
-            work(&mut std::iter::from_fn(take)).inspect_err(|_| next.store(tasks, Relaxed))
+            let take = || Some(next.fetch_add(1, Relaxed)).filter(|task| *task < tasks && !progress.is_cancelled());
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut std::iter::from_fn(take))));
+            let outcome =
+                outcome.unwrap_or_else(|_| Err(anyhow!("a thread of the scan panicked; the log has the cause")));
+            if outcome.is_err() {
+                // The other threads take no further task.
+                next.store(tasks, Relaxed);
+            }
+            outcome
         };
         let results = std::thread::scope(|scope| {
             let others: Vec<_> = (1..threads.min(tasks)).map(|_| scope.spawn(run)).collect();
             let own = run();
-            let others = others.into_iter().map(|thread| thread.join().expect("a worker does not panic"));
+            let others = others.into_iter().map(|thread| thread.join().expect("panics are caught"));
             [own].into_iter().chain(others).collect()
         });
         progress.check().and(results)

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use super::timeline::Key;
+use super::key::Key;
 
 pub const SLICES: usize = 1 << Key::SLICE_BITS;
 const CHUNK_BYTES: usize = 32 << 10;
@@ -23,7 +23,7 @@ pub struct Spool {
 }
 
 /// Whole records of one slice.
-enum Chunk {
+enum SliceChunk {
     Held(Vec<u8>),
     Spilled { file: Arc<File>, at: u64, length: usize },
 }
@@ -33,28 +33,31 @@ impl Spool {
         Arc::new(Self { free_memory: AtomicUsize::new(memory), dir, spill: Mutex::default() })
     }
 
-    fn keep(&self, bytes: Vec<u8>) -> Result<Chunk> {
+    fn keep(&self, bytes: Vec<u8>) -> Result<SliceChunk> {
         if self.free_memory.try_update(Relaxed, Relaxed, |free| free.checked_sub(bytes.capacity())).is_ok() {
-            return Ok(Chunk::Held(bytes));
+            return Ok(SliceChunk::Held(bytes));
         }
         self.spill(&bytes).with_context(|| {
             format!("the events do not fit the memory allowed, and cannot be spilled to {}", self.dir.display())
         })
     }
 
-    fn spill(&self, bytes: &[u8]) -> std::io::Result<Chunk> {
+    fn spill(&self, bytes: &[u8]) -> std::io::Result<SliceChunk> {
         let mut spill = self.spill.lock();
-        let (file, at) = spill.clone().map_or_else(|| tempfile::tempfile_in(&self.dir).map(|f| (f.into(), 0)), Ok)?;
+        let (file, at) = match spill.take() {
+            Some(begun) => begun,
+            None => (Arc::new(tempfile::tempfile_in(&self.dir)?), 0),
+        };
         *spill = Some((Arc::clone(&file), at + bytes.len() as u64));
         drop(spill);
         file.write_all_at(bytes, at)?;
-        Ok(Chunk::Spilled { file, at, length: bytes.len() })
+        Ok(SliceChunk::Spilled { file, at, length: bytes.len() })
     }
 }
 
 pub struct Slices {
     spool: Arc<Spool>,
-    chunks: Vec<Mutex<Vec<Chunk>>>,
+    chunks: Vec<Mutex<Vec<SliceChunk>>>,
 }
 
 impl Slices {
@@ -71,9 +74,9 @@ impl Slices {
     }
 
     pub fn bytes_in(&self, slice: usize) -> usize {
-        let length = |chunk: &Chunk| match chunk {
-            Chunk::Held(bytes) => bytes.len(),
-            Chunk::Spilled { length, .. } => *length,
+        let length = |chunk: &SliceChunk| match chunk {
+            SliceChunk::Held(bytes) => bytes.len(),
+            SliceChunk::Spilled { length, .. } => *length,
         };
         self.chunks[slice].lock().iter().map(length).sum()
     }
@@ -82,8 +85,8 @@ impl Slices {
     pub fn read(&self, slice: usize, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut buffer = Vec::new();
         self.chunks[slice].lock().iter().try_for_each(|chunk| match chunk {
-            Chunk::Held(bytes) => visit(bytes),
-            Chunk::Spilled { file, at, length } => {
+            SliceChunk::Held(bytes) => visit(bytes),
+            SliceChunk::Spilled { file, at, length } => {
                 buffer.resize(*length, 0);
                 file.read_exact_at(&mut buffer, *at).context("cannot read spilled events back")?;
                 visit(&buffer)
@@ -94,7 +97,7 @@ impl Slices {
     /// Empties the slice, and gives its memory back to the spool.
     pub fn release(&self, slice: usize) {
         for chunk in self.chunks[slice].lock().drain(..) {
-            if let Chunk::Held(bytes) = chunk {
+            if let SliceChunk::Held(bytes) = chunk {
                 self.spool.free_memory.fetch_add(bytes.capacity(), Relaxed);
             }
         }
@@ -113,7 +116,7 @@ impl SliceWriter<'_> {
     pub fn room(&mut self, user: Key, length: usize) -> Result<&mut Vec<u8>> {
         let slice = user.slice();
         if self.buffers[slice].len() + length > CHUNK_BYTES {
-            self.hand_over(slice, CHUNK_BYTES)?;
+            self.flush(slice, CHUNK_BYTES)?;
         }
         Ok(&mut self.buffers[slice])
     }
@@ -122,16 +125,18 @@ impl SliceWriter<'_> {
     pub fn write_labelled(&mut self, user: Key, header: &[u8], text: &str) -> Result<()> {
         let record = [&user.to_bytes()[..], header, &(text.len() as u32).to_le_bytes(), text.as_bytes()];
         let buffer = self.room(user, record.iter().map(|part| part.len()).sum())?;
-        record.iter().for_each(|part| buffer.extend_from_slice(part));
+        for part in record {
+            buffer.extend_from_slice(part);
+        }
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<()> {
-        (0..SLICES).try_for_each(|slice| self.hand_over(slice, 0))
+        (0..SLICES).try_for_each(|slice| self.flush(slice, 0))
     }
 
     #[cold]
-    fn hand_over(&mut self, slice: usize, next_capacity: usize) -> Result<()> {
+    fn flush(&mut self, slice: usize, next_capacity: usize) -> Result<()> {
         if !self.buffers[slice].is_empty() {
             let full = std::mem::replace(&mut self.buffers[slice], Vec::with_capacity(next_capacity));
             let chunk = self.slices.spool.keep(full)?;

@@ -6,9 +6,10 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 
-use super::collector::{Collector, Kind};
-use super::timeline::{Key, Row};
-use super::{Scan, Source};
+use super::collector::{Collector, TypeClass};
+use super::key::Key;
+use super::scan::{Scan, Source};
+use super::timeline::Row;
 use crate::decode::FieldReader;
 use crate::history::{
     Coded, Columns, Erasures, ParquetFile, RowGroupStats, Snapshot, StoredFile, column, promoted_columns,
@@ -25,15 +26,18 @@ pub fn files_for<'a>(snapshot: &'a Snapshot, times: &Range<Millis>) -> impl Iter
 
 impl Source for Snapshot {
     fn read(&self, scan: &Scan) -> Result<()> {
-        self.clock.into_iter().for_each(|clock| scan.show_clock(clock));
+        if let Some(clock) = self.clock {
+            scan.show_clock(clock);
+        }
         scan.show_vocabulary(&self.imported_names);
-        let mut files: Vec<_> = files_for(self, &scan.times()).collect();
+        let is_needed = |file: &&StoredFile| scan.needs_links() || file.stats.overlaps(&scan.times());
+        let mut files: Vec<_> = files_for(self, &scan.times()).filter(is_needed).collect();
         scan.is_unlinked.store(!files.iter().any(|file| file.stats.has_links), Relaxed);
         // Each user's rows then arrive nearly sorted.
         files.sort_by_key(|file| file.stats.oldest);
         let threads = scan.threads() * if self.reader.is_remote() { REMOTE_READERS } else { 1 };
         scan.on_threads(threads, files.len(), |tasks| {
-            let mut reader = Reader::new(self, scan);
+            let mut reader = StoredEventReader::new(self, scan);
             for task in tasks {
                 scan.report_progress(task as f64 / files.len() as f64)?;
                 self.reader.with(files[task], |opened| reader.read_file(files[task], opened))?;
@@ -57,7 +61,7 @@ impl Source for Unerased<'_> {
     }
 }
 
-struct Reader<'a> {
+struct StoredEventReader<'a> {
     snapshot: &'a Snapshot,
     scan: &'a Scan,
     collector: Collector<'a>,
@@ -66,10 +70,11 @@ struct Reader<'a> {
     values: Values,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> StoredEventReader<'a> {
     fn new(snapshot: &'a Snapshot, scan: &'a Scan) -> Self {
         let times = scan.times().start.max(snapshot.horizon)..scan.times().end;
-        let (bodies, values) = (FieldReader::new(scan.fields()), Values::new(scan.fields().len()));
+        let bodies = FieldReader::new(scan.fields());
+        let values = Values::new(scan.fields().len());
         Self { snapshot, scan, collector: scan.collector(), times, bodies, values }
     }
 
@@ -85,17 +90,19 @@ impl<'a> Reader<'a> {
         let mut columns = vec![column::TENANT, column::TIME, column::ANONYMOUS];
         let has_hashes = opened.schema().index_of(column::USER_HASH[0]).is_ok();
         let needs_ids = !has_hashes || erasable.is_some() || file.stats.has_links || scan.names.is_some();
-        columns.extend(needs_ids.then_some(column::USER));
+        if needs_ids {
+            columns.push(column::USER);
+        }
         if erasable.is_some() {
             columns.extend(column::WHOSE);
         }
-        if file.stats.has_links {
+        if file.stats.has_links && scan.needs_links() {
             columns.extend(column::LINK);
             let others = others.into_iter().filter(|group| group.may_hold_links()).map(|group| group.index).collect();
             opened.read(&columns, others, None, |batch| self.read_links(&Columns::of(batch)?, erasable).map(drop))?;
         }
         columns.extend([column::EVENT_TYPE, column::RESTAMPED, column::FINGERPRINT]);
-        columns.extend(column::USER_HASH.into_iter().filter(|_| has_hashes));
+        columns.extend(column::USER_HASH);
         let promoted = promoted_columns(opened, scan.fields());
         match &promoted {
             Some(promoted) => columns.extend(promoted.iter().map(String::as_str)),
@@ -139,12 +146,14 @@ impl<'a> Reader<'a> {
         let (wanted, kinds) = collector.sift(types, &ours)?;
         for row in wanted.into_iter().filter(|&row| times.contains(&columns.time[row])) {
             let class = match kinds[types.code(row)] {
-                Kind::Fixed(class) => Some(class),
+                TypeClass::Fixed(class) => Some(class),
                 kind => {
                     let body = columns.body(row).as_bytes();
                     values.clear();
-                    fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, field.text(row)));
-                    let values = promoted.is_none().then(|| bodies.read(body)).flatten().unwrap_or(values);
+                    for (slot, field) in fields.iter().enumerate() {
+                        values.set_text(slot, field.text(row));
+                    }
+                    let values = if promoted.is_some() { &*values } else { bodies.read(body).unwrap_or(values) };
                     collector.note_fields(values, body);
                     collector.class(kind, types.text(row), values)?
                 }

@@ -2,64 +2,11 @@
 
 use anyhow::Result;
 
+use super::duplicates::{NO_FINGERPRINT, each_later_copy};
+pub(super) use super::key::Key;
+use super::key::part;
 use super::slices::{SliceWriter, Slices};
-use crate::history::user_hash;
 use crate::model::Millis;
-use crate::model::identity::Id;
-
-/// A 96-bit hash of an id: enough to tell apart the users of one tenant, and it keeps a row at 32 bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(Rust, packed(4))]
-pub struct Key(u64, u32);
-
-impl Key {
-    pub const SLICE_BITS: u32 = 8;
-
-    #[inline]
-    pub fn of(id: Id<'_>) -> Self {
-        Self::hashed(user_hash(id.text), id.anonymous)
-    }
-
-    /// An anonymous id differs from the user id of the same text in its last bit, so sorted files stay in key order.
-    #[inline]
-    pub fn hashed((high, low): (u64, u32), anonymous: bool) -> Self {
-        Self(high, low ^ u32::from(anonymous))
-    }
-
-    #[inline]
-    pub fn slice(self) -> usize {
-        (self.0 >> (64 - Self::SLICE_BITS)) as usize
-    }
-
-    /// Where the user stands among all users, from 0 to 1. Slices follow this order.
-    pub fn rank(self) -> f64 {
-        (self.0 >> 11) as f64 / (1u64 << 53) as f64
-    }
-
-    /// The `bits` that follow the slice's.
-    #[inline]
-    fn bucket(self, bits: u32) -> usize {
-        (self.0 << Self::SLICE_BITS >> (64 - bits)) as usize
-    }
-
-    #[inline]
-    pub fn to_bytes(self) -> [u8; 12] {
-        let mut bytes = [0; 12];
-        bytes[..8].copy_from_slice(&{ self.0 }.to_le_bytes());
-        bytes[8..].copy_from_slice(&{ self.1 }.to_le_bytes());
-        bytes
-    }
-
-    #[inline]
-    pub fn from_bytes(bytes: &[u8; 12]) -> Self {
-        Self(u64::from_le_bytes(part(bytes, 0)), u32::from_le_bytes(part(bytes, 8)))
-    }
-}
-
-#[inline]
-pub fn part<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    *bytes[at..].first_chunk().expect("records have a fixed layout")
-}
 
 /// What is kept of an event.
 #[derive(Debug, Clone, Copy, Default)]
@@ -81,6 +28,8 @@ impl Row {
     pub const DEFERRED: u32 = 1 << 29;
     /// The event is an entry that passes the query's filters.
     pub const ENTRY: u32 = 1 << 28;
+    /// A deferred row's `fingerprint` is the number of its id reader, then this many bits of its row's number.
+    pub const PLACE_BITS: u32 = 40;
 
     #[inline]
     pub fn flags(restamped: bool) -> u32 {
@@ -100,11 +49,11 @@ impl Row {
 
 /// How rows are laid out in slices: `held` is left out unless the funnel holds values constant.
 #[derive(Debug, Clone, Copy)]
-pub struct Layout {
+pub struct RowLayout {
     pub with_held: bool,
 }
 
-impl Layout {
+impl RowLayout {
     #[inline]
     fn width(self) -> usize {
         if self.with_held { 40 } else { 32 }
@@ -139,7 +88,7 @@ impl Layout {
 
 /// Groups a slice's rows by user: a counting sort on the key's next bits, which leaves a few rows to each bucket.
 pub struct Grouper {
-    layout: Layout,
+    layout: RowLayout,
     /// A larger slice is gone through in several passes.
     most_rows: usize,
     rows: Vec<Row>,
@@ -149,7 +98,7 @@ pub struct Grouper {
 }
 
 impl Grouper {
-    pub fn new(layout: Layout, memory: usize) -> Self {
+    pub fn new(layout: RowLayout, memory: usize) -> Self {
         let most_rows = (memory / size_of::<Row>()).clamp(1, i32::MAX as usize);
         Self { layout, most_rows, rows: Vec::new(), starts: Vec::new(), next: Vec::new() }
     }
@@ -166,11 +115,16 @@ impl Grouper {
         starts.clear();
         starts.resize((1 << bits) + 1, 0);
         slices.read(slice, |bytes| {
-            layout.rows(bytes).for_each(|row| starts[row.user.bucket(bits) + 1] += 1);
+            for row in layout.rows(bytes) {
+                starts[row.user.bucket(bits) + 1] += 1;
+            }
             Ok(())
         })?;
-        (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+        for bucket in 1..starts.len() {
+            starts[bucket] += starts[bucket - 1];
+        }
 
+        // Each round takes as many buckets as fit the memory, and one at least.
         let mut first = 0;
         while first < 1 << bits {
             let base = starts[first];
@@ -206,11 +160,12 @@ fn has_entry(rows: &[Row]) -> bool {
     rows.iter().any(|row| row.is(Row::ENTRY))
 }
 
-/// Visits each group of a timeline's rows within which there may be copies of one event.
+/// Visits each group of a timeline's rows within which there may be copies of one event. Copies have the same time
+/// unless they were restamped, so as a rule a group is one instant.
 #[inline]
 pub fn possible_copies(rows: &mut [Row], mut visit: impl FnMut(&mut [Row])) {
     if rows.len() > 1
-        && rows.iter().any(|row| row.is(Row::RESTAMPED) && (row.fingerprint != 0 || row.is(Row::DEFERRED)))
+        && rows.iter().any(|row| row.is(Row::RESTAMPED) && (row.fingerprint != NO_FINGERPRINT || row.is(Row::DEFERRED)))
     {
         return visit(rows);
     }
@@ -223,14 +178,13 @@ pub fn without_copies(rows: &mut [Row]) -> &[Row] {
     const COPY: Millis = Millis::MAX;
     let mut copies = 0;
     possible_copies(rows, |group| {
-        group.sort_unstable_by_key(|row| (row.is(Row::DEFERRED), row.fingerprint, row.time));
-        for at in 1..group.len() {
-            let (earlier, row) = (group[at - 1].fingerprint, &mut group[at]);
-            if row.fingerprint == earlier && earlier != 0 && !row.is(Row::DEFERRED) {
-                row.time = COPY;
-                copies += 1;
-            }
-        }
+        // A row that is still deferred is the only one of its type in the group.
+        let fingerprint = |row: &Row| if row.is(Row::DEFERRED) { NO_FINGERPRINT } else { row.fingerprint };
+        let discard = |copy: &mut Row| {
+            copy.time = COPY;
+            copies += 1;
+        };
+        each_later_copy(group, |row| (fingerprint(row), row.time), discard);
         group.sort_unstable_by_key(|row| row.time);
     });
     if copies > 0 {

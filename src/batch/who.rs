@@ -2,15 +2,12 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::engine::{Study, User};
-use super::request::check_step;
 use crate::files::write_rows;
-use crate::model::{Funnel, Invalid, Query, rfc3339};
+use crate::model::{Funnel, Invalid, Query};
 
 /// Asks who reached, or dropped at, a step.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -54,6 +51,7 @@ pub struct People {
 /// A user, by their selected attempt that got furthest.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Person {
+    /// Under `aggregate_by`, the field's text; for several fields, the JSON list of their texts.
     pub user_id: String,
     #[schema(value_type = String)]
     pub entered_at: Timestamp,
@@ -65,11 +63,34 @@ pub struct Person {
     pub in_progress: bool,
 }
 
+impl Person {
+    /// About the memory that it takes, with the slack of the list that holds it.
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + 32 + self.user_id.len()
+    }
+}
+
 impl People {
+    /// One page of the whole list; `None` if that page is the whole list.
+    pub(super) fn page(&self, after: Option<&str>, limit: Option<usize>) -> Option<Self> {
+        let rest = &self.users[self.users.partition_point(|user| Some(user.user_id.as_str()) <= after)..];
+        // A user and a visitor may have the same id, which `after` cannot tell apart, so they share a page.
+        let last_id = rest[..rest.len().min(limit.unwrap_or(usize::MAX))].last().map(|user| &user.user_id);
+        let users = &rest[..rest.partition_point(|user| Some(&user.user_id) <= last_id)];
+        (users.len() < self.users.len()).then(|| Self {
+            total: self.total,
+            users: users.to_vec(),
+            next: last_id.filter(|_| users.len() < rest.len()).cloned(),
+            as_of: self.as_of.clone(),
+            computed_at: self.computed_at.clone(),
+            warnings: self.warnings.clone(),
+        })
+    }
+
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
         let rows = self.users.iter().map(|user| {
-            let (furthest, open) = (user.furthest_step.to_string(), user.in_progress.to_string());
-            [user.user_id.clone(), user.entered_at.to_string(), user.reached_at.to_string(), furthest, open]
+            let Person { user_id, entered_at, reached_at, furthest_step, in_progress } = user;
+            [user_id as &dyn ToString, entered_at, reached_at, furthest_step, in_progress].map(ToString::to_string)
         });
         write_rows(&["user_id", "entered_at", "reached_at", "furthest_step", "in_progress"], rows, out)
     }
@@ -89,42 +110,13 @@ impl Who {
         }
         check_step(funnel, self.step, self.outcome == Outcome::Dropped)
     }
+}
 
-    pub(super) fn list(&self, study: &Study<'_>) -> Result<People> {
-        let parts = study.each_user(Vec::new, |users, user| users.extend(self.person(study, user)))?;
-        let mut users: Vec<_> = parts.into_iter().flatten().collect();
-        users.sort_unstable();
-        let (as_of, computed_at) = (study.selection.as_of.map(rfc3339), rfc3339(study.now));
-        let all = People { total: users.len(), users, next: None, as_of, computed_at, warnings: Vec::new() };
-        Ok(if self.after.is_none() && self.limit.is_none() { all } else { self.page_of(&all) })
-    }
-
-    /// The page asked for, out of the whole list.
-    pub(super) fn page_of(&self, all: &People) -> People {
-        let People { total, users, as_of, computed_at, warnings, .. } = all;
-        let rest = &users[users.partition_point(|user| Some(&user.user_id) <= self.after.as_ref())..];
-        // A user and a visitor may have the same id, which `after` cannot tell apart, so they share a page.
-        let last = rest[..rest.len().min(self.limit.unwrap_or(usize::MAX))].last().map(|user| &user.user_id);
-        let users = rest[..rest.partition_point(|user| Some(&user.user_id) <= last)].to_vec();
-        let next = users.last().filter(|_| users.len() < rest.len()).map(|last| last.user_id.clone());
-        let (as_of, computed_at, warnings) = (as_of.clone(), computed_at.clone(), warnings.clone());
-        People { total: *total, users, next, as_of, computed_at, warnings }
-    }
-
-    fn person(&self, study: &Study<'_>, user: &User<'_>) -> Option<Person> {
-        let best = user.best_attempt().filter(|best| self.outcome.holds(self.step, best.depth()))?;
-        let unended = user.attempts().map(|(attempt, _)| attempt).filter(|attempt| attempt.ended_by.is_none());
-        let is_open = |entry| {
-            let day = study.funnel.calendar.span_at(entry);
-            study.selection.is_open(day.hour_end(day.hour_of(entry)))
-        };
-        let converted = best.times.len() == study.funnel.steps().len();
-        Some(Person {
-            user_id: user.id.to_owned(),
-            entered_at: Timestamp::from_millisecond(best.entered_at()).ok()?,
-            reached_at: Timestamp::from_millisecond(best.times[self.step]).ok()?,
-            furthest_step: best.depth(),
-            in_progress: !converted && unended.map(|attempt| attempt.entered_at()).max().is_some_and(is_open),
-        })
+/// Checks that the funnel has `step` and, if `needs_next`, one after it.
+pub(super) fn check_step(funnel: &Funnel, step: usize, needs_next: bool) -> Result<(), Invalid> {
+    match funnel.steps().len() - 1 {
+        last if step > last => Err(Invalid::new("step", format!("steps count from 0, and the last is {last}"))),
+        last if step == last && needs_next => Err(Invalid::new("step", "is the last, so no step follows it")),
+        _ => Ok(()),
     }
 }

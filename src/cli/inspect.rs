@@ -20,7 +20,7 @@ use crate::store::{Objects, Store};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "It reads the stored events and saved funnels, or those of --events and --funnels.")]
 pub struct Args {
-    /// A user id or, if there is no such user, an anonymous id.
+    /// A user id or, if there is no such user, an anonymous id. Under `aggregate_by`, that field's text.
     user: String,
     /// Needed if there are several funnels.
     #[arg(long, value_name = "ID")]
@@ -29,20 +29,21 @@ pub struct Args {
     #[arg(long, value_name = "ID")]
     tenant: Option<String>,
     #[arg(long, default_value = "text")]
-    format: Format,
+    format: InspectFormat,
     #[command(flatten)]
     config: ConfigArgs,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum InspectFormat {
     Text,
     Json,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let funnels_given = args.config.funnels.is_some();
-    let (config, runtime) = (args.config.load()?, tokio::runtime::Runtime::new()?);
+    let config = args.config.load()?;
+    let runtime = tokio::runtime::Runtime::new()?;
     let store = async || Store::existing(Objects::connect(&config.store, &config.live.state_dir)?).await;
     // A store has the funnels of its processes' files, and also those that were saved through the API.
     let (source, funnels) =
@@ -68,8 +69,8 @@ pub fn run(args: Args) -> Result<()> {
         Inspection::new(&funnel, &args.user, &InFiles { paths, settings: &config.events, tenant })?
     };
     print(&[], |out| match args.format {
-        Format::Text => write!(out, "{inspection}"),
-        Format::Json => json(&inspection, out),
+        InspectFormat::Text => write!(out, "{inspection}"),
+        InspectFormat::Json => json(&inspection, out),
     })
 }
 
@@ -102,13 +103,15 @@ impl Archive for InFiles<'_> {
 
     fn each_event(
         &self,
-        ids: &HashSet<UserKey>,
+        ids: Option<&HashSet<UserKey>>,
         visit: &mut (dyn FnMut(&StoredEvent<'_>) + Send),
     ) -> Result<Option<Millis>> {
         let visit = Mutex::new(visit);
-        self.read(true, &|event| match ids.contains(&event.user_key()) {
-            true => StoredEvent::new(event, RecordPosition::default(), 0).map(|event| visit.lock()(&event)),
-            false => Ok(()),
+        self.read(true, &|event| {
+            if ids.is_none_or(|ids| ids.contains(&event.user_key())) {
+                visit.lock()(&StoredEvent::new(event, RecordPosition::default(), 0)?);
+            }
+            Ok(())
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::{fmt::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use backon::{ConstantBuilder, Retryable};
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use serde_json::json;
 
@@ -20,30 +21,32 @@ const SCHEMA: &str = "(
 ) ENGINE = ReplacingMergeTree(computed_at) ORDER BY (tenant_id, funnel_id, cohort_date, segment_key, step_index)";
 /// Each group costs one insert and one delete, of which ClickHouse wants few.
 const FUNNELS_AT_ONCE: usize = 50;
-const TRIES: u32 = 4;
+/// A group's rows are sent early once they are this large.
+const INSERT_BYTES: usize = 32 << 20;
+const RETRIES: usize = 3;
 const RETRY_AFTER: Duration = Duration::from_secs(600);
 
 /// Runs for good, unless the settings name no table for results. Of a group's processes, one does each night's work.
 pub async fn write_nightly(settings: Settings, service: Service, funnels: impl Fn() -> Vec<Arc<Funnel>>) {
+    let schedule = service.nightly_schedule();
     while settings.results_table.is_some() {
-        service.next_night("clickhouse").await;
-        for _ in 0..TRIES {
-            let (settings, service, funnels) = (settings.clone(), service.clone(), funnels());
-            let runtime = tokio::runtime::Handle::current();
-            let compute =
-                move |funnel: &Arc<Funnel>, query| Ok(runtime.block_on(service.compute(funnel.clone(), query))?);
-            let written =
-                tokio::task::spawn_blocking(move || write_results(&settings, &funnels, crate::now(), compute));
-            match written.await.unwrap_or_else(|stopped| Err(stopped.into())) {
-                Ok(rows) => {
-                    tracing::info!(rows, "wrote the results to ClickHouse");
-                    break;
-                }
-                Err(error) => tracing::error!("cannot write the results to ClickHouse: {error:#}"),
-            }
-            tokio::time::sleep(RETRY_AFTER).await;
+        if !schedule.claim(schedule.next_night().await, "clickhouse").await {
+            continue;
+        }
+        let write = || write_off_runtime(settings.clone(), service.clone(), funnels());
+        let log_failure = |error: &anyhow::Error| tracing::error!("cannot write the results to ClickHouse: {error:#}");
+        let retries = ConstantBuilder::new().with_delay(RETRY_AFTER).with_max_times(RETRIES);
+        match write.retry(retries).notify(|error, _| log_failure(error)).await {
+            Ok(rows) => tracing::info!(rows, "wrote the results to ClickHouse"),
+            Err(error) => log_failure(&error),
         }
     }
+}
+
+async fn write_off_runtime(settings: Settings, service: Service, funnels: Vec<Arc<Funnel>>) -> Result<usize> {
+    let runtime = tokio::runtime::Handle::current();
+    let compute = move |funnel: &Arc<Funnel>, query| Ok(runtime.block_on(service.compute(funnel.clone(), query))?);
+    tokio::task::spawn_blocking(move || write_results(&settings, &funnels, crate::now(), compute)).await?
 }
 
 /// Rewrites the days in the settings' range, and returns the number of rows. A funnel that cannot be computed keeps
@@ -54,13 +57,23 @@ fn write_results(
     now: Millis,
     compute: impl Fn(&Arc<Funnel>, Query) -> Result<Response>,
 ) -> Result<usize> {
-    let (client, none) = (Client::new(settings)?, Parameters::default());
+    let client = Client::new(settings)?;
+    let none = Parameters::default();
     let table = table_name(settings.results_table.as_deref().context("clickhouse.results_table is not set")?);
-    client.execute(format!("CREATE TABLE IF NOT EXISTS {table} {SCHEMA}"), &none)?;
+    // `IF NOT EXISTS` alone would need the right to create the table even when it is there.
+    if client.rows::<[u8; 1]>(&format!("EXISTS TABLE {table}"), &none)? != [[1]] {
+        client.execute(format!("CREATE TABLE IF NOT EXISTS {table} {SCHEMA}"), &none)?;
+    }
     let first_day = Offset::UTC.to_datetime(Timestamp::from_millisecond(now - settings.results_range.0)?).date();
-    let (mut count, mut failure) = (0, None);
+    let mut count = 0;
+    let mut insert = |rows: &mut String| {
+        count += rows.lines().count();
+        client.execute(format!("INSERT INTO {table} FORMAT JSONEachRow\n{}", std::mem::take(rows)), &none)
+    };
+    let mut failure = None;
     for group in funnels.chunks(FUNNELS_AT_ONCE) {
-        let (mut rows, mut keys) = (String::new(), Vec::new());
+        let mut rows = String::new();
+        let mut keys = Vec::new();
         for funnel in group {
             match rows_of(funnel, first_day, now, &compute) {
                 Ok(own) => {
@@ -69,12 +82,14 @@ fn write_results(
                 }
                 Err(error) => failure = Some(error.context(anyhow!("funnel {}", funnel.key))),
             }
+            if rows.len() >= INSERT_BYTES {
+                insert(&mut rows)?;
+            }
         }
         if keys.is_empty() {
             continue;
         }
-        count += rows.lines().count();
-        client.execute(format!("INSERT INTO {table} FORMAT JSONEachRow\n{rows}"), &none)?;
+        insert(&mut rows)?;
         // What was not replaced: a step or segment that an edit removed, or a day that a merge emptied.
         let mut parameters = Parameters::default();
         let stale = format!(
@@ -93,7 +108,8 @@ fn rows_of(
     now: Millis,
     compute: &impl Fn(&Arc<Funnel>, Query) -> Result<Response>,
 ) -> Result<String> {
-    let (mut rows, computed_at) = (String::new(), Offset::UTC.to_datetime(Timestamp::from_millisecond(now)?));
+    let mut rows = String::new();
+    let computed_at = Offset::UTC.to_datetime(Timestamp::from_millisecond(now)?);
     let start_of = |day: Date| funnel.calendar.zone().to_timestamp(day.into()).map(|start| start.as_second());
     for fields in [None].into_iter().chain(funnel.segments.iter().map(Some)) {
         let query = Query {

@@ -44,7 +44,9 @@ impl Source for Events {
         {
             let survey = Survey { client: &client, table: &table, parts: &parts, tenant: &tenant, scan, now };
             survey.show_clock_and_types(&parameters)?;
-            survey.push_links(&parameters, &mut collector)?;
+            if scan.needs_links() {
+                survey.push_links(&parameters, &mut collector)?;
+            }
             let event_type = &parts.event_type;
             let mut wanted = table.within(scan.times().start, scan.times().end);
             if let Some(types) = scan.event_types() {

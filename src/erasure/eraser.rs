@@ -32,7 +32,9 @@ impl Eraser {
     pub fn start(history: History, batch: batch::Service) -> Self {
         let inner =
             Arc::new(EraserInner { history, batch, link_searches: Semaphore::new(LINK_SEARCHES_AT_ONCE).into() });
-        chores::repeat(&inner, "settling erasures", async |inner| Self(inner).settle_ready_requests().await);
+        chores::repeat(&inner, "settling erasures", chores::SECOND, async |inner| {
+            Self(inner).settle_ready_requests().await
+        });
         Self(inner)
     }
 

@@ -10,7 +10,7 @@ use super::compaction_plan::CompactionTask;
 use super::erasures::Erasures;
 use super::file_reader::EventFileReader;
 use super::file_stats::{FileStats, MIXED, StoredFile};
-use super::file_writer::FileWriter;
+use super::file_writer::{ClosedFile, FileWriter};
 use super::metrics;
 use super::promotion::Promotion;
 use crate::model::identity::Links;
@@ -101,7 +101,7 @@ impl Compactor {
         if !mixed.is_empty() {
             added.push(self.write(stats_in(MIXED.to_owned()), &mixed)?);
         }
-        let added = added.into_iter().map(FileWriter::finish).collect::<Result<Vec<NewEventFile>>>()?;
+        let added = added.into_iter().map(ClosedFile::keep).collect::<Result<Vec<NewEventFile>>>()?;
         Ok(EventChanges {
             added,
             removed: files.iter().map(|file| file.name.clone()).collect(),
@@ -123,7 +123,7 @@ impl Compactor {
         }
     }
 
-    fn write(&self, stats: FileStats, events: &[StoredEvent<'_>]) -> Result<FileWriter> {
+    fn write(&self, stats: FileStats, events: &[StoredEvent<'_>]) -> Result<ClosedFile> {
         // Events with links come first, whatever their type, so that a reader of links can skip the rest.
         let mut kinds = BTreeMap::<(&str, Option<&str>), Vec<&StoredEvent<'_>>>::new();
         for event in events {
@@ -140,8 +140,7 @@ impl Compactor {
             }
             file.end_row_group_of(ROW_GROUP_ROWS)?;
         }
-        file.end_row_group_of(1)?;
         metrics::COMPACTED.inc_by(file.stats.rows);
-        Ok(file)
+        file.finish()
     }
 }

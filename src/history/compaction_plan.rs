@@ -88,7 +88,8 @@ pub fn in_loads(files: Vec<StoredFile>) -> Vec<Vec<StoredFile>> {
 /// How many of a folder's smallest files to merge. While it grows, a file joins only others that together are as large,
 /// so that an event is rewritten a logarithmic number of times.
 fn worth_merging(ascending: &[StoredFile], is_over: bool) -> usize {
-    let (mut total, mut best) = (0, 0);
+    let mut total = 0;
+    let mut best = 0;
     for (count, file) in (1..).zip(ascending) {
         if total + file.stats.uncompressed_bytes > MAX_REWRITE_BYTES {
             break;

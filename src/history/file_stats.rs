@@ -69,7 +69,8 @@ impl FileStats {
     pub(super) fn add(&mut self, event: &StoredEvent<'_>) {
         self.rows += 1;
         self.uncompressed_bytes += (event.body.len() + ROW_OVERHEAD) as u64;
-        (self.oldest, self.newest) = (self.oldest.min(event.time), self.newest.max(event.time));
+        self.oldest = self.oldest.min(event.time);
+        self.newest = self.newest.max(event.time);
         self.first_offset = self.first_offset.min(event.position.offset);
         self.has_links |= !event.links.is_empty();
         if !self.may_have_tenant(event.tenant) {

@@ -36,9 +36,9 @@ pub struct FileWriter {
     file: File,
     groups_written: usize,
     checksums: ChunkChecksums,
-    /// Removes the file unless it is finished.
+    /// Removes the file unless it is kept.
     path: TempPath,
-    batch: Builders,
+    batch: ColumnBuilders,
     pub stats: FileStats,
 }
 
@@ -51,7 +51,8 @@ impl FileWriter {
         let (file, path) = created.with_context(|| format!("cannot write events to {}", dir.display()))?.into_parts();
         let is_sorted = stats.folder != RECENT;
         let group_bytes = (ALL_GROUPS_BYTES / writers).clamp(BATCH_BYTES, GROUP_BYTES);
-        let mut batch = Builders { promotion, user_hash: is_sorted.then(Default::default), ..Builders::default() };
+        let mut batch =
+            ColumnBuilders { promotion, user_hash: is_sorted.then(Default::default), ..ColumnBuilders::default() };
         let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
         let options = options.with_properties(properties(is_sorted, group_bytes)?);
         Ok(Self {
@@ -92,14 +93,14 @@ impl FileWriter {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<NewEventFile> {
+    pub fn finish(mut self) -> Result<ClosedFile> {
         self.end_row_group_of(1)?;
         self.out.append_key_value_metadata(self.batch.promotion.footer_entry());
         self.out.append_key_value_metadata(self.checksums.footer_entry());
         let footer = self.out.into_inner()?;
         self.file.write_all(&footer)?;
         self.stats.footer = Some(Checksum::of(&footer));
-        Ok(NewEventFile { local: self.path.keep()?, about: self.stats.to_json(), folder: self.stats.folder })
+        Ok(ClosedFile { path: self.path, stats: self.stats })
     }
 
     fn write_batch(&mut self) -> Result<()> {
@@ -117,6 +118,18 @@ impl FileWriter {
         self.checksums.add(&self.out.flushed_row_groups()[self.groups_written..], start, &bytes)?;
         self.groups_written = self.out.flushed_row_groups().len();
         Ok(self.file.write_all(&bytes)?)
+    }
+}
+
+/// A whole file, which is removed unless it is kept.
+pub struct ClosedFile {
+    path: TempPath,
+    stats: FileStats,
+}
+
+impl ClosedFile {
+    pub fn keep(self) -> Result<NewEventFile> {
+        Ok(NewEventFile { local: self.path.keep()?, about: self.stats.to_json(), folder: self.stats.folder })
     }
 }
 
@@ -146,7 +159,7 @@ fn properties(sorted: bool, group_bytes: usize) -> Result<WriterProperties> {
 }
 
 #[derive(Default)]
-struct Builders {
+struct ColumnBuilders {
     tenant: StringBuilder,
     user: StringBuilder,
     user_hash: Option<(UInt64Builder, UInt32Builder)>,
@@ -166,7 +179,7 @@ struct Builders {
     promotion: Promotion,
 }
 
-impl Builders {
+impl ColumnBuilders {
     #[inline]
     fn append(&mut self, event: &StoredEvent<'_>) {
         self.tenant.append_value(event.tenant);

@@ -51,9 +51,15 @@ impl History {
     /// Also follows those lists and compacts imported files, until the last clone is dropped. `dir` is scratch space.
     pub async fn start(settings: Settings, store: &Store, dir: PathBuf) -> Result<Self> {
         let history = Self::open(settings, store).await?;
-        chores::repeat(&history.0, "following erasures", async |inner| inner.erasure_log.refresh().await.map(drop));
-        chores::repeat(&history.0, "following imports", async |inner| Self(inner).imports().await.map(drop));
-        chores::repeat(&history.0, "compacting imports", move |inner| Self(inner).compact_imports(dir.clone()));
+        chores::repeat(&history.0, "following erasures", chores::SECOND, async |inner| {
+            inner.erasure_log.refresh().await.map(drop)
+        });
+        chores::repeat(&history.0, "following imports", chores::SECOND, async |inner| {
+            Self(inner).imports().await.map(drop)
+        });
+        chores::repeat(&history.0, "compacting imports", chores::SECOND, move |inner| {
+            Self(inner).compact_imports(dir.clone())
+        });
         Ok(history)
     }
 

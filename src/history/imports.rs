@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use hashbrown::HashMap;
 use object_store::ObjectStoreExt;
@@ -30,6 +30,8 @@ use crate::store::{EventChanges, EventFile, NewEventFile, Objects};
 const FOLDER: &str = "imports";
 /// The fields of one event in this many are noted, and of the first of each type.
 const FIELD_SAMPLE: u64 = 256;
+/// Every process keeps the names in each imported tenant's events.
+const MAX_TENANTS: usize = 10_000;
 
 /// What an import held.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,8 +61,15 @@ impl Imported {
                 .insert(tenant.to_owned(), ImportedTenant { oldest, newest, vocabulary: Vocabulary::default() });
         }
         let known = self.tenants.get_mut(tenant).expect("just added");
-        (known.oldest, known.newest) = (known.oldest.min(oldest), known.newest.max(newest));
+        known.oldest = known.oldest.min(oldest);
+        known.newest = known.newest.max(newest);
         &mut known.vocabulary
+    }
+
+    fn check_tenants(&self) -> Result<()> {
+        let remedy = "is the right field read as the tenant? If so, import them in parts";
+        ensure!(self.tenants.len() <= MAX_TENANTS, "one import takes up to {MAX_TENANTS} tenants: {remedy}");
+        Ok(())
     }
 
     fn merge(&mut self, other: &Self) {
@@ -75,7 +84,7 @@ impl Imported {
 
 /// One entry of the list: an import, or a compaction.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Change {
+struct ImportChange {
     at: Millis,
     imported: Option<Imported>,
     added: Vec<EventFile>,
@@ -105,7 +114,7 @@ impl Imports {
     }
 
     async fn refresh(&mut self, objects: &Objects) -> Result<()> {
-        for (number, change) in objects.documents(FOLDER).after::<Change>(self.number).await? {
+        for (number, change) in objects.documents(FOLDER).after::<ImportChange>(self.number).await? {
             self.number = number;
             for name in change.removed {
                 self.files.remove(&name);
@@ -132,7 +141,7 @@ impl Imports {
     }
 
     /// Adds `change` to the list, unless another process has made it moot. Returns whether it did.
-    async fn commit(&mut self, objects: &Objects, change: &Change) -> Result<bool> {
+    async fn commit(&mut self, objects: &Objects, change: &ImportChange) -> Result<bool> {
         loop {
             self.refresh(objects).await?;
             let repeated = change.imported.as_ref().is_some_and(|imported| self.digests.contains(&imported.digest));
@@ -155,20 +164,22 @@ impl Imports {
         dir: &Path,
     ) -> Result<()> {
         let tasks = compaction_plan::plan(self.files()?, &erasures, settings, clock, crate::now());
-        let (scratch, reader) = (scratch_in(dir)?, EventFileReader::new(objects.clone(), Handle::current()));
+        let scratch = scratch_in(dir)?;
+        let reader = EventFileReader::new(objects.clone(), Handle::current());
         let compactor =
             Arc::new(Compactor { reader, erasures, horizon: settings.horizon(clock), dir: scratch.path().into() });
         for task in tasks {
             let compactor = Arc::clone(&compactor);
-            let change = run(objects, move || run_at_low_priority(&compactor, &task)).await?;
+            let change = compact_and_upload(objects, move || run_at_low_priority(&compactor, &task)).await?;
             self.commit(objects, &change).await?;
         }
-        self.sweep(objects).await
+        self.delete_unlisted(objects).await
     }
 
     /// Deletes replaced files once no job can be reading them, and those of imports that never finished.
-    async fn sweep(&self, objects: &Objects) -> Result<()> {
-        let (raw, now) = (objects.raw(), crate::now());
+    async fn delete_unlisted(&self, objects: &Objects) -> Result<()> {
+        let raw = objects.raw();
+        let now = crate::now();
         for object in raw.list(Some(&FOLDER.into())).try_collect::<Vec<_>>().await? {
             let name = object.location.as_ref();
             let due = self.retired.get(name).map_or(object.last_modified.timestamp_millis() + 7 * DAY, |at| at + HOUR);
@@ -186,9 +197,12 @@ fn scratch_in(dir: &Path) -> Result<TempDir> {
 }
 
 /// Carries out a task, and uploads the files that it made.
-async fn run(objects: &Objects, task: impl FnOnce() -> Result<EventChanges> + Send + 'static) -> Result<Change> {
+async fn compact_and_upload(
+    objects: &Objects,
+    task: impl FnOnce() -> Result<EventChanges> + Send + 'static,
+) -> Result<ImportChange> {
     let EventChanges { added, removed, relabelled } = spawn_blocking(task).await??;
-    let mut change = Change { at: crate::now(), removed, relabelled, ..Change::default() };
+    let mut change = ImportChange { at: crate::now(), removed, relabelled, ..ImportChange::default() };
     for file in added {
         let name = format!("{FOLDER}/{}/{:016x}.parquet", file.folder, fastrand::u64(..));
         change.added.push(objects.store_event_file(&file, name).await?);
@@ -210,8 +224,13 @@ pub struct Import {
 impl Import {
     /// Keeps the events in a folder under `dir` until they are committed.
     pub fn begin(objects: Objects, dir: &Path) -> Result<Self> {
-        let (next_offset, written) = Default::default();
-        Ok(Self { objects, scratch: scratch_in(dir)?, partition: fastrand::i32(..0), next_offset, written })
+        Ok(Self {
+            objects,
+            scratch: scratch_in(dir)?,
+            partition: fastrand::i32(..0),
+            next_offset: AtomicI64::new(0),
+            written: Mutex::default(),
+        })
     }
 
     /// One for each thread.
@@ -241,14 +260,15 @@ impl Import {
         let compactor = Arc::new(Compactor { reader, erasures: Arc::default(), horizon: Millis::MIN, dir });
         let sorts = compaction_plan::in_loads(files).into_iter().map(|load| {
             let compactor = Arc::clone(&compactor);
-            run(&self.objects, move || compactor.run(&CompactionTask::Rewrite(load)))
+            compact_and_upload(&self.objects, move || compactor.run(&CompactionTask::Rewrite(load)))
         });
         let at_once = std::thread::available_parallelism().map_or(1, usize::from).min(4);
-        let sorted: Vec<Change> =
+        let sorted: Vec<ImportChange> =
             stream::iter(sorts.collect::<Vec<_>>()).buffer_unordered(at_once).try_collect().await?;
 
         let added = sorted.into_iter().flat_map(|change| change.added).collect();
-        let change = Change { at: crate::now(), imported: Some(imported.clone()), added, ..Change::default() };
+        let change =
+            ImportChange { at: crate::now(), imported: Some(imported.clone()), added, ..ImportChange::default() };
         Ok(Imported { repeated: !imports.commit(&self.objects, &change).await?, ..imported })
     }
 }
@@ -273,8 +293,11 @@ impl ImportWriter<'_> {
         let is_sampled = imported.events.is_multiple_of(FIELD_SAMPLE);
         let vocabulary = imported.note(event.tenant, event.time, event.time);
         if vocabulary.add_event_type(event.event_type) || is_sampled {
-            crate::decode::each_field(stored.body, &mut |path, _| _ = vocabulary.add_field(path));
+            crate::decode::each_field(stored.body, &mut |path, _| {
+                vocabulary.add_field(path);
+            });
         }
+        imported.check_tenants()?;
         recorder.append(&stored)
     }
 
@@ -284,6 +307,6 @@ impl ImportWriter<'_> {
         let (all_files, all) = &mut *self.import.written.lock();
         all_files.extend(files);
         all.merge(&self.imported);
-        Ok(())
+        all.check_tenants()
     }
 }

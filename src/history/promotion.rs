@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use arrow_array::{ArrayRef, builder::StringBuilder};
 use hashbrown::{HashMap, HashSet};
 use parquet::file::metadata::KeyValue;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::checksums::footer_value;
 use super::columns::name;
@@ -15,6 +16,32 @@ use crate::model::Value;
 /// The footer's key for the JSON object that maps a field's name to the column that holds it.
 const FOOTER_KEY: &str = "funneld.fields";
 const MAX_COLUMNS: usize = 24;
+/// Events choose their own keys, so these bound what they can cost. Any other field is read from the body.
+const MAX_PATH_BYTES: usize = 128;
+const MAX_PATH_PARTS: usize = 8;
+const MAX_CANDIDATES: usize = 4096;
+
+/// What a sample of bodies shows of one field.
+#[derive(Default)]
+struct Candidate {
+    count: usize,
+    value_hashes: HashSet<u64>,
+    longest_value: usize,
+}
+
+impl Candidate {
+    fn add(&mut self, json: &str) {
+        self.count += 1;
+        self.value_hashes.insert(xxh3_64(json.as_bytes()));
+        self.longest_value = self.longest_value.max(json.len());
+    }
+
+    fn is_worth_a_column(&self, bodies: usize) -> bool {
+        // A number is short, however many values it takes.
+        let is_cheap = self.value_hashes.len() * 2 <= self.count || self.longest_value <= 8;
+        is_cheap && self.count * 50 >= bodies
+    }
+}
 
 /// The promoted columns of a file that is being written.
 #[derive(Default)]
@@ -25,7 +52,7 @@ pub struct Promotion {
     reader: Option<FieldReader>,
 }
 
-/// A name under which queries may ask for a column's field.
+/// A name under which queries may ask for a column's field: `properties.plan` and `plan` are two.
 struct Spelling {
     field: String,
     column: usize,
@@ -36,35 +63,28 @@ struct Spelling {
 impl Promotion {
     /// Picks the fields that many of the sampled bodies have, and whose values repeat.
     pub fn choose<'a>(sample: impl ExactSizeIterator<Item = &'a str>) -> Self {
-        let (bodies, mut seen) = (sample.len(), HashMap::<String, (usize, HashSet<String>)>::new());
+        let bodies = sample.len();
+        let mut candidates = HashMap::<String, Candidate>::new();
         for body in sample {
             each_field(body, &mut |path, json| {
-                if !json.starts_with(['{', '[']) && json != "null" {
-                    let (count, values) = seen.entry_ref(path).or_default();
-                    *count += 1;
-                    values.insert(json.to_owned());
+                let is_scalar = !json.starts_with(['{', '[']) && json != "null";
+                let has_plain_name = path.len() <= MAX_PATH_BYTES && path.split('.').count() <= MAX_PATH_PARTS;
+                if is_scalar && has_plain_name && (candidates.len() < MAX_CANDIDATES || candidates.contains_key(path)) {
+                    candidates.entry_ref(path).or_default().add(json);
                 }
             });
         }
-        // A number is short, however many values it takes.
-        let repeats =
-            |count: usize, values: &HashSet<String>| values.len() * 2 <= count || values.iter().all(|v| v.len() <= 8);
-        let mut paths: Vec<_> =
-            seen.iter().filter(|(_, (count, values))| count * 50 >= bodies && repeats(*count, values)).collect();
-        paths.sort_unstable_by_key(|(path, (count, _))| (std::cmp::Reverse(*count), *path));
+        let mut paths: Vec<_> = candidates.iter().filter(|(_, field)| field.is_worth_a_column(bodies)).collect();
+        paths.sort_unstable_by_key(|(path, field)| (std::cmp::Reverse(field.count), *path));
         // SQL engines take column names in any letter case.
         let mut taken = HashSet::new();
-        Self::of(
-            paths
-                .into_iter()
-                .map(|(path, _)| path.as_str())
-                .filter(|path| taken.insert(path.to_lowercase()))
-                .take(MAX_COLUMNS),
-        )
+        let paths = paths.into_iter().map(|(path, _)| path.as_str()).filter(|path| taken.insert(path.to_lowercase()));
+        Self::of(paths.take(MAX_COLUMNS))
     }
 
     fn of<'a>(paths: impl Iterator<Item = &'a str>) -> Self {
-        let (mut columns, mut spellings) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut spellings = Vec::new();
         for (column, path) in paths.enumerate() {
             columns.push((format!("{}{path}", name::FIELD), StringBuilder::new()));
             let other = path.strip_prefix("properties.").map_or_else(|| format!("properties.{path}"), str::to_owned);
@@ -77,7 +97,8 @@ impl Promotion {
     #[inline]
     pub fn append(&mut self, body: &str) {
         let Some(reader) = &mut self.reader else { return };
-        let (values, mut held) = (reader.read(body.as_bytes()), None);
+        let values = reader.read(body.as_bytes());
+        let mut held = None;
         for (slot, spelling) in self.spellings.iter_mut().enumerate() {
             let value = values.map_or(Value::Missing, |values| values.get(slot));
             if slot % 2 == 0 {

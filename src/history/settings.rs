@@ -15,7 +15,6 @@ pub struct Settings {
     /// How long the small files of checkpoints gather before they are sorted by tenant and date.
     pub compact_after: Duration,
     /// Erased users are removed from a file at most this often, so that the erasures in between share the work.
-    #[serde(skip)]
     pub purge_interval: Duration,
 }
 

@@ -128,7 +128,7 @@ impl Snapshot {
                 |_| true,
                 |columns| {
                     found.extend(
-                        self.rows_of(&ids, last, file, columns).map(|row| columns.sender(row).key(&self.tenant)),
+                        self.rows_of(Some(&ids), last, file, columns).map(|row| columns.sender(row).key(&self.tenant)),
                     );
                 },
             )?;
@@ -139,8 +139,8 @@ impl Snapshot {
         Ok(found)
     }
 
-    /// Visits each event that was sent under one of `ids`. Blocks.
-    pub fn each_event(&self, ids: &HashSet<UserKey>, mut visit: impl FnMut(&StoredEvent<'_>)) -> Result<()> {
+    /// Visits each event that was sent under one of `ids`, or all. Blocks.
+    pub fn each_event(&self, ids: Option<&HashSet<UserKey>>, mut visit: impl FnMut(&StoredEvent<'_>)) -> Result<()> {
         for file in &self.files {
             // Most files have none, and their bodies need not be read.
             let mut has_any = false;
@@ -185,12 +185,12 @@ impl Snapshot {
 
     fn rows_of(
         &self,
-        ids: &HashSet<UserKey>,
+        ids: Option<&HashSet<UserKey>>,
         last: u64,
         file: &StoredFile,
         columns: &Columns<'_>,
     ) -> impl Iterator<Item = usize> {
-        let is_theirs = |row: usize| ids.contains(&columns.sender(row).key(&self.tenant));
+        let is_theirs = move |row: usize| ids.is_none_or(|ids| ids.contains(&columns.sender(row).key(&self.tenant)));
         columns.rows().filter(move |&row| is_theirs(row) && self.counts(last, file, columns, row))
     }
 

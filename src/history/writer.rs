@@ -62,7 +62,7 @@ impl Recorder {
     fn close_file(&mut self) -> Result<()> {
         if let Some(file) = self.open.take() {
             metrics::STORED.inc_by(file.stats.rows);
-            self.closed.push(file.finish()?);
+            self.closed.push(file.finish()?.keep()?);
         }
         Ok(())
     }

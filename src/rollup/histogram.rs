@@ -13,6 +13,7 @@ const PRECISION_BITS: u32 = 4;
 pub struct Histogram(HashMap<u16, i64>);
 
 impl Histogram {
+    /// Up to 31 ms each duration has a bucket of its own. From 32 to 63 ms two share one, then four, and so on.
     #[inline]
     pub fn bucket_of(duration: Millis) -> u16 {
         let shift = (duration | 1).ilog2().saturating_sub(PRECISION_BITS);
@@ -31,7 +32,9 @@ impl Histogram {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(&bucket, &count)| self.add(bucket, count));
+        for (&bucket, &count) in &other.0 {
+            self.add(bucket, count);
+        }
     }
 
     /// The nearest-rank percentile, in milliseconds.

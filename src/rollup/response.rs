@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Counts, Durations, Selection, StepCounts, Tally};
-use crate::model::{CohortBy, CountBy, Day, Funnel, Label, Millis, OneOrMany, Query, rfc3339};
+use super::selection::Selection;
+use super::tally::{Counts, Durations, ROW_BYTES, StepCounts, Tally};
+use crate::model::{CohortBy, CountBy, Day, Funnel, Invalid, Label, Millis, OneOrMany, Query, rfc3339};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Response {
@@ -95,6 +96,7 @@ pub struct Segment {
 type Tables<'a> = BTreeMap<Option<i64>, &'a Counts>;
 
 impl Response {
+    /// Fails if the answer would be over the tally's limit.
     pub fn new(
         funnel: &Funnel,
         query: &Query,
@@ -102,18 +104,36 @@ impl Response {
         tally: &Tally,
         data_freshness: Freshness,
         now: Millis,
-    ) -> Self {
+    ) -> Result<Self, Invalid> {
+        Self::with_labels(funnel, query, selection, tally, Label::clone, data_freshness, now)
+    }
+
+    /// For a tally that counts under stand-ins. `label_of` gives the label that each stands for.
+    pub fn with_labels(
+        funnel: &Funnel,
+        query: &Query,
+        selection: &Selection,
+        tally: &Tally,
+        label_of: impl Fn(&Label) -> Label,
+        data_freshness: Freshness,
+        now: Millis,
+    ) -> Result<Self, Invalid> {
+        // Every table repeats the steps' event types, and every segment the fields' names.
+        let names = funnel.steps().iter().flat_map(|step| step.event_type.names()).chain(query.segment_fields());
+        tally.check_size_with(names.map(|name| name_bytes(name)).sum())?;
         let zeros = Counts::new(funnel.steps().len());
-        let builder = Builder { funnel, selection, count_by: query.count_by, sample: query.sample, zeros };
+        let builder = TableBuilder { funnel, selection, count_by: query.count_by, sample: query.sample, zeros };
         let mut by_segment: BTreeMap<Option<&Label>, Tables<'_>> = BTreeMap::new();
         for (group, counts) in tally.groups().filter(|(_, counts)| counts.steps[0].entries != 0) {
             by_segment.entry(group.segment.as_ref()).or_default().insert(group.cohort, counts);
         }
         let all = by_segment.remove(&None).unwrap_or_default();
-        let mut segments: Vec<_> = by_segment
+        let by_label: BTreeMap<Label, Tables<'_>> =
+            by_segment.into_iter().filter_map(|(label, tables)| Some((label_of(label?), tables))).collect();
+        let mut segments: Vec<_> = by_label
             .iter()
             .map(|(label, tables)| {
-                let parts = Label::unpack(label.map_or(&[], Label::packed)).map(|part| part.text().map(str::to_owned));
+                let parts = Label::unpack(label.packed()).map(|part| part.text().map(str::to_owned));
                 let labels = query.segment_fields().iter().cloned().zip(parts).collect();
                 Segment { labels, steps: builder.rows(builder.total(tables)), cohorts: builder.cohorts(tables) }
             })
@@ -122,7 +142,7 @@ impl Response {
 
         let bound = |time| (time != Millis::MIN && time != Millis::MAX).then(|| rfc3339(time));
         let total = builder.total(&all);
-        Self {
+        Ok(Self {
             funnel_id: funnel.key.funnel.clone(),
             funnel_version: funnel.version.to_string(),
             count_by: query.count_by,
@@ -136,7 +156,18 @@ impl Response {
             data_freshness,
             sampled: query.sample.is_some(),
             warnings: Vec::new(),
-        }
+        })
+    }
+
+    /// About the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let event_types = self.steps.iter().flat_map(|row| row.event_type.names());
+        let table = self.steps.len() * ROW_BYTES + event_types.map(|name| name_bytes(name)).sum::<usize>();
+        let segment = |segment: &Segment| {
+            let labels: usize = segment.labels.values().flatten().map(|text| name_bytes(text)).sum();
+            labels + table * (1 + segment.cohorts.len())
+        };
+        table * (1 + self.cohorts.len()) + self.segments.iter().map(segment).sum::<usize>()
     }
 
     /// Blanks the users and times of every table, or only those of the cohorts.
@@ -145,14 +176,21 @@ impl Response {
         for (totals, cohorts) in segments.chain([(&mut self.steps, &mut self.cohorts)]) {
             let totals = totals.iter_mut().filter(|_| in_totals_too);
             for row in cohorts.iter_mut().flat_map(|cohort| &mut cohort.steps).chain(totals) {
-                (row.users, row.time_from_previous) = (None, None);
+                row.users = None;
+                row.time_from_previous = None;
             }
         }
-        self.time_to_convert.take_if(|_| in_totals_too);
+        if in_totals_too {
+            self.time_to_convert = None;
+        }
     }
 }
 
-struct Builder<'a> {
+fn name_bytes(name: &str) -> usize {
+    size_of::<String>() + name.len()
+}
+
+struct TableBuilder<'a> {
     funnel: &'a Funnel,
     selection: &'a Selection,
     count_by: CountBy,
@@ -160,7 +198,7 @@ struct Builder<'a> {
     zeros: Counts,
 }
 
-impl Builder<'_> {
+impl TableBuilder<'_> {
     fn total<'t>(&'t self, tables: &Tables<'t>) -> &'t Counts {
         tables.get(&None).copied().unwrap_or(&self.zeros)
     }
@@ -215,9 +253,11 @@ impl Builder<'_> {
 /// so the variance follows the sum of each user's count squared. It keeps its width when `count` is small or 0.
 fn interval(count: i64, squares: i64, share: f64) -> [i64; 2] {
     const Z_95: f64 = 1.96;
-    let (seen, clustering) = (count as f64, squares.max(1) as f64 / count.max(1) as f64);
+    let seen = count as f64;
+    let clustering = squares.max(1) as f64 / count.max(1) as f64;
     let spread = Z_95 * Z_95 * clustering * (1.0 - share);
-    let (middle, reach) = (seen + spread / 2.0, (spread * seen + spread * spread / 4.0).sqrt());
+    let middle = seen + spread / 2.0;
+    let reach = (spread * seen + spread * spread / 4.0).sqrt();
     [(((middle - reach) / share).floor() as i64).max(count), ((middle + reach) / share).ceil() as i64]
 }
 

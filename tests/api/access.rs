@@ -69,6 +69,7 @@ fn every_route_refuses_those_whom_it_is_not_for() {
         ("PUT /v1/tenants/{tenant}/funnels/{funnel}", &funnel("acme", "made"), Needs::Write),
         ("DELETE /v1/tenants/{tenant}/funnels/{funnel}", &none, Needs::Write),
         ("POST /v1/tenants/{tenant}/erasures", &json!({"user_id": "acme-01"}), Needs::Write),
+        ("GET /v1/tenants/{tenant}/erasures", &none, Needs::Read),
         ("GET /v1/tenants/{tenant}/erasures/{erasure_id}", &none, Needs::Read),
         ("GET /v1/tenants/{tenant}/files", &none, Needs::Admin),
         ("GET /v1/status", &none, Needs::Admin),

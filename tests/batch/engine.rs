@@ -68,3 +68,39 @@ fn too_many_segments_are_refused() {
     let error = batch::answer(&funnel("a", json!({})), &request, &source, &Limits::default(), NOW).unwrap_err();
     assert_eq!(error.downcast::<Invalid>().unwrap().field, "segment_by");
 }
+
+#[test]
+fn what_cannot_be_spilled_is_refused_once_it_is_over_the_memory() {
+    let event = |n: usize| {
+        let long = format!("{n:04096}");
+        json!({"user_id": long, "event_type": if n.is_multiple_of(2) { "a" } else { &long }, "timestamp": START + n as i64})
+    };
+    let source = Listed((0..9000).map(event).collect(), decode::Settings::default());
+    let limits = Limits { memory: 16 << 20, ..Limits::default() };
+    for (request, field) in [
+        (Request::Funnel(query(json!({"segment_by": "user_id"}))), "segment_by"),
+        (Request::Who(Default::default()), "query"),
+        (Request::Journeys(Default::default()), "event_type"),
+    ] {
+        let error = batch::answer(&funnel("a", json!({})), &request, &source, &limits, NOW).unwrap_err();
+        let refusal = error.downcast::<Invalid>().unwrap();
+        assert_eq!(refusal.field, field);
+        assert!(refusal.problem.contains("over the limit of 16.0 MiB (batch.memory"), "{refusal}");
+    }
+}
+
+#[test]
+fn an_answers_limit_counts_its_rows_and_the_event_types_that_each_repeats() {
+    let events = (0..2000).map(|n| json!({"user_id": n, "event_type": "a", "timestamp": START})).collect();
+    let source = Listed(events, decode::Settings::default());
+    let limits = Limits { memory: 16 << 20, ..Limits::default() };
+    let by_user = Request::Funnel(query(json!({"segment_by": "user_id"})));
+    let many_types: Vec<_> = (0..500).map(|n| format!("type {n}")).collect();
+    let wordy = funnel("", json!({"steps": [{"event_type": "a"}, {"event_type": many_types}]}));
+    for funnel in [funnel(&"a ".repeat(32), json!({})), wordy] {
+        let error = batch::answer(&funnel, &by_user, &source, &limits, NOW).unwrap_err();
+        assert!(error.to_string().contains("over the limit of 52428 rows of steps or 16.0 MiB"), "{error}");
+    }
+    let answer = batch::answer(&funnel(&"a ".repeat(8), json!({})), &by_user, &source, &limits, NOW).unwrap();
+    assert_eq!(response(answer).segments.len(), 2000);
+}

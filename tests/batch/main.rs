@@ -14,3 +14,4 @@ mod process;
 mod questions;
 mod rig;
 mod stored;
+mod units;

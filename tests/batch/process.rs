@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::events::{START, script};
@@ -140,4 +141,53 @@ fn a_range_that_reaches_a_time_when_history_was_off_gets_a_warning() {
     let answer = pod.query(&json!({"funnel_id": "f", "source": "batch"}));
     assert_eq!((&answer["steps"][0]["entries"], entries(&pod, "auto")), (&json!(20), json!(30)));
     assert!(answer["warnings"].to_string().contains("History was off"), "{answer}");
+}
+
+/// In KiB.
+fn resident_memory(pod: &Funneld) -> u64 {
+    let metrics = pod.probe("/metrics").text;
+    let bytes = metrics.lines().find_map(|line| line.strip_prefix("process_resident_memory_bytes ")).unwrap();
+    bytes.parse::<f64>().unwrap() as u64 >> 10
+}
+
+#[test]
+fn unread_downloads_of_a_list_share_it() {
+    let scratch = Scratch::new();
+    let event = |n| format!("{}\n", json!({"user_id": format!("{n:04000}"), "event_type": "a", "timestamp": START}));
+    let file = scratch.write("events.ndjson", (0..5000).map(event).collect::<String>());
+    let funnel = json!({"funnel_id": "f", "steps": [{"event_type": "a"}], "conversion_window": "1h"});
+    let pod = Funneld::run().funnels(&funnel).args(["--events", &file, "--checkpoint-interval", "300ms"]).start();
+    pod.wait_until_stored(5000);
+    let who = json!({"query": {"funnel_id": "f"}, "step": 0});
+    let download = || pod.request(Method::POST, "/v1/funnels/users.csv").json(&who).send().unwrap();
+    let whole = eventually("the list", || Some(download()).filter(|reply| reply.status() == 200)).text().unwrap();
+    assert_eq!(whole.lines().count(), 5001);
+
+    let before = resident_memory(&pod);
+    let mut unread: Vec<_> = (0..24).map(|_| download()).collect();
+    assert!(unread.iter().all(|reply| reply.status() == 200));
+    let grown = resident_memory(&pod).saturating_sub(before);
+    assert!(grown < 150 << 10, "24 downloads of 20 MB took {grown} KiB");
+    assert_eq!(unread.remove(0).text().unwrap(), whole);
+}
+
+#[test]
+fn a_live_answer_over_its_limit_is_refused_or_left_to_the_batch_path() {
+    let scratch = Scratch::new();
+    let event = |n: i64| {
+        let event = json!({"user_id": n, "event_type": "a", "timestamp": START + n / 800 * 3_600_000, "shop": n % 800});
+        format!("{event}\n")
+    };
+    let file = scratch.write("events.ndjson", (0..8000).map(event).collect::<String>());
+    let steps: Vec<_> = (0..32).map(|step| json!({"event_type": if step == 0 { "a" } else { "b" }})).collect();
+    let funnel = json!({"funnel_id": "f", "steps": steps, "conversion_window": "1h", "segments": ["shop"]});
+    let pod = Funneld::run().funnels(&funnel).args(["--events", &file]).config("batch.patience = '0s'").start();
+    pod.wait_until_read(8000);
+    let ask = |source| {
+        pod.post(QUERY, &json!({"funnel_id": "f", "segment_by": "shop", "cohort_by": "entry_hour", "source": source}))
+    };
+    let refused = ask("realtime");
+    assert_eq!(refused.status, 422);
+    assert!(refused.text.contains("over the limit of 209715 rows of steps or 64.0 MiB"), "{}", refused.text);
+    assert_eq!(ask("auto").status, 202);
 }

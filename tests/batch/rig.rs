@@ -138,10 +138,11 @@ fn setup(history: History, dir: &TempDir) -> Setup {
 
 /// The answer, by way of the job if there is one.
 pub async fn answer(service: &Service, funnel: &Funnel, request: &Request) -> Answer {
-    match service.ask(Arc::new(funnel.clone()), request.clone(), Known::default()).await.unwrap() {
+    let answer = match service.ask(Arc::new(funnel.clone()), request.clone(), Known::default()).await.unwrap() {
         Reply::Done(answer) => answer,
         Reply::Pending(job) => ended(service, &job.job_id).await.result.unwrap(),
-    }
+    };
+    Arc::unwrap_or_clone(answer)
 }
 
 pub async fn ended(service: &Service, id: &str) -> batch::Job {

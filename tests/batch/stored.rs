@@ -1,6 +1,7 @@
 //! Stored events answer as the events themselves do, however they are filed.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 
 use funneld::batch::{self, Limits};
 use funneld::history::StoredFile;
@@ -141,4 +142,28 @@ async fn the_start_of_the_stored_events_is_the_tenants_own() {
     rig.store(&[with("old:a@0", json!({"tenant_id": "other"})), with("ana:a@864000", json!({}))]).await;
     let answer = rig.count("a", query(json!({"time_range": {"start": "2024-03-01"}}))).await;
     assert_eq!(answer.warnings, ["The range starts before the stored events, which begin at 2024-04-11T00:00:00Z."]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_of_any_length_and_depth_is_compacted_and_gets_no_column() {
+    let children: serde_json::Map<_, _> = (0..20_000).map(|n| (n.to_string(), json!(1))).collect();
+    let hostile = json!({"plan": "pro", "x.".repeat(30_000): 1, "y".repeat(500_000): children});
+    let mut rig = Rig::new(true, json!({"compact_after": "0s"})).await;
+    rig.store(&[with("ana:a@0", hostile.clone()), with("bob:a@0", hostile)]).await;
+    rig.checkpoint_until(is_compacted).await;
+    let file = rig.store.base().local_path(&rig.files()[0].name).unwrap();
+    let footer = parquet::file::metadata::ParquetMetaDataReader::new().parse_and_finish(&File::open(file).unwrap());
+    let columns = footer.unwrap().file_metadata().schema_descr().columns().to_vec();
+    assert!(columns.iter().any(|column| column.name() == "field.plan"));
+    assert!(columns.iter().all(|column| column.name().len() < 30));
+    assert_eq!(users(&rig.count("a", query(json!({"segment_by": "plan"}))).await), [2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_umask_decides_who_may_read_stored_files() {
+    let mut rig = Rig::new(true, json!({})).await;
+    rig.store(&script("ana:a@0")).await;
+    let stored = rig.store.base().local_path(&rig.files()[0].name).unwrap();
+    let ordinary = File::create(stored.with_extension("ordinary")).unwrap();
+    assert_eq!(stored.metadata().unwrap().permissions(), ordinary.metadata().unwrap().permissions());
 }

@@ -87,7 +87,7 @@ impl Live {
         let selection = Selection::new(funnel, query, progress.clock, NOW).unwrap();
         let question = Question::new(funnel, query, selection, progress.watermark()).unwrap();
         let partial = self.partition.answer(&question).unwrap().unwrap();
-        (Response::new(funnel, query, &selection, &partial.tally, Freshness::Realtime, NOW), partial.caveats)
+        (Response::new(funnel, query, &selection, &partial.tally, Freshness::Realtime, NOW).unwrap(), partial.caveats)
     }
 
     pub fn entries(&self, funnel: &Funnel) -> Vec<i64> {

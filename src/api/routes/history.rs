@@ -2,7 +2,7 @@
 
 use axum::{
     Json,
-    extract::State,
+    extract::{Query, State, rejection::QueryRejection},
     http::{StatusCode, header},
     response::IntoResponse,
 };
@@ -17,8 +17,11 @@ use crate::{
         extract::{Body, Path},
     },
     erasure::{ErasureStatus, ErasureTarget},
-    model::UserId,
+    model::{Invalid, UserId},
 };
+
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
 
 /// Up to 10,000 ids in all.
 #[derive(Default, Deserialize, ToSchema)]
@@ -31,6 +34,20 @@ pub struct ErasureRequest {
     user_ids: Vec<UserId>,
     #[schema(value_type = Vec<String>)]
     anonymous_ids: Vec<UserId>,
+}
+
+#[derive(Deserialize)]
+pub struct ErasurePage {
+    before: Option<u64>,
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ErasureList {
+    /// Newest first.
+    erasures: Vec<ErasureStatus>,
+    /// The `before` that gives the next page, if there is one.
+    next: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,6 +76,31 @@ pub async fn erase(
     let status = api.node.erase(&tenant, &target).await?;
     let location = format!("/v1/tenants/{tenant}/erasures/{}", status.erasure_id);
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(status)))
+}
+
+/// List a tenant's erasures.
+#[utoipa::path(get, path = "/v1/tenants/{tenant}/erasures",
+    params(("tenant" = String, Path, example = "default"),
+        ("before" = Option<u64>, Query, description = "The `next` of the page before."),
+        ("limit" = Option<usize>, Query, description = "From 1 to 1,000; 100 if left out.")),
+    responses((status = OK, description = "A page of erasures, and how far each has got.", body = ErasureList)))]
+pub async fn erasures(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(tenant): Path<String>,
+    page: Result<Query<ErasurePage>, QueryRejection>,
+) -> Result<Json<ErasureList>, ApiError> {
+    caller.may(Role::Read, &tenant)?;
+    let Query(page) = page.map_err(|refusal| Code::Invalid.with(refusal))?;
+    let limit = page.limit.unwrap_or(DEFAULT_PAGE);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(Invalid::new("limit", format!("must be from 1 to {MAX_PAGE}")).into());
+    }
+    let mut erasures = api.node.eraser().list(&tenant, page.before.unwrap_or(u64::MAX), limit + 1).await?;
+    let has_more = erasures.len() > limit;
+    erasures.truncate(limit);
+    let next = erasures.last().filter(|_| has_more).map(|last| last.erasure_id);
+    Ok(Json(ErasureList { erasures, next }))
 }
 
 /// See how far an erasure has got.

@@ -23,7 +23,7 @@ pub fn documented() -> OpenApiRouter<Api> {
         .routes(routes!(funnels::read, funnels::replace, funnels::delete))
         .routes(routes!(tenants::session))
         .routes(routes!(tenants::suggestions))
-        .routes(routes!(history::erase))
+        .routes(routes!(history::erasures, history::erase))
         .routes(routes!(history::erasure))
         .routes(routes!(history::files))
         .routes(routes!(operations::status))

@@ -1,16 +1,20 @@
 //! Questions about funnels, and the jobs that slow ones become.
 
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::State,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use serde::Serialize;
 
 use crate::{
     api::{
         Api, Role,
         access::Caller,
+        download,
         error::{ApiError, Code},
         extract::{Body, Path},
     },
@@ -28,7 +32,7 @@ const MAX_PAGE: usize = 10_000;
     (status = ACCEPTED, description = "Poll the job, then ask again.", body = Job)))]
 pub async fn query(State(api): State<Api>, caller: Caller, Body(mut query): Body<Query>) -> Result<Response, ApiError> {
     allow(&api, &caller, &mut query)?;
-    Ok(respond(api.node.ask(Request::Funnel(query)).await?))
+    respond(api.node.ask(Request::Funnel(query)).await?)
 }
 
 /// List the users who reached, or dropped at, a step.
@@ -40,7 +44,7 @@ pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<W
     if *who.limit.get_or_insert(DEFAULT_PAGE) > MAX_PAGE {
         return Err(Invalid::new("limit", format!("a page holds at most {MAX_PAGE}; users.csv gives all")).into());
     }
-    Ok(respond(api.node.ask(Request::Who(who)).await?))
+    respond(api.node.ask(Request::Who(who)).await?)
 }
 
 /// List those users as CSV.
@@ -50,12 +54,14 @@ pub async fn users(State(api): State<Api>, caller: Caller, Body(mut who): Body<W
 pub async fn users_csv(State(api): State<Api>, caller: Caller, Body(mut who): Body<Who>) -> Result<Response, ApiError> {
     allow(&api, &caller, &mut who.query)?;
     match api.node.ask(Request::Who(who)).await? {
-        Reply::Done(Answer::Who(people)) => {
-            let mut csv = Vec::new();
-            people.write_csv(&mut csv).map_err(anyhow::Error::from)?;
+        Reply::Done(answer) => {
+            let csv = download::body(Arc::clone(&answer), move |out| match &*answer {
+                Answer::Who(people) => people.write_csv(out),
+                _ => Ok(()),
+            })?;
             Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv).into_response())
         }
-        pending => Ok(respond(pending)),
+        pending => respond(pending),
     }
 }
 
@@ -69,22 +75,22 @@ pub async fn journeys(
     Body(mut journeys): Body<Journeys>,
 ) -> Result<Response, ApiError> {
     allow(&api, &caller, &mut journeys.query)?;
-    Ok(respond(api.node.ask(Request::Journeys(journeys)).await?))
+    respond(api.node.ask(Request::Journeys(journeys)).await?)
 }
 
 /// Poll a batch job, through any pod.
 #[utoipa::path(get, path = "/v1/funnels/jobs/{job_id}", params(("job_id" = String, Path)),
     responses((status = OK, description = "Its progress, and at last its result.", body = Job)))]
-pub async fn job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Json<Job>, ApiError> {
-    visible(&caller, api.node.batch().job(&id).await?)
+pub async fn job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Response, ApiError> {
+    show_job(visible(&caller, api.node.batch().job(&id).await?)?)
 }
 
 /// Cancel a batch job.
 #[utoipa::path(delete, path = "/v1/funnels/jobs/{job_id}", params(("job_id" = String, Path)),
     responses((status = OK, description = "The job as it now stands.", body = Job)))]
-pub async fn cancel_job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Json<Job>, ApiError> {
-    let Json(job) = visible(&caller, api.node.batch().job(&id).await?)?;
-    visible(&caller, api.node.batch().cancel(&job.job_id).await?)
+pub async fn cancel_job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Response, ApiError> {
+    let job = visible(&caller, api.node.batch().job(&id).await?)?;
+    show_job(visible(&caller, api.node.batch().cancel(&job.job_id).await?)?)
 }
 
 /// Refuses a query of another tenant, or of a funnel that is set aside. One that names no tenant is of its token's.
@@ -100,19 +106,30 @@ fn allow(api: &Api, caller: &Caller, query: &mut Query) -> Result<(), ApiError> 
     }
 }
 
-fn respond(reply: Reply) -> Response {
+fn respond(reply: Reply) -> Result<Response, ApiError> {
     match reply {
-        Reply::Done(answer) => Json(answer).into_response(),
+        Reply::Done(answer) => json_holding(Arc::clone(&answer), answer),
         Reply::Pending(job) => {
             let location = format!("/v1/funnels/jobs/{}", job.job_id);
-            (StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(job)).into_response()
+            Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], show_job(job)?).into_response())
         }
     }
 }
 
+fn show_job(job: Job) -> Result<Response, ApiError> {
+    match job.result.clone() {
+        Some(answer) => json_holding(answer, job),
+        None => Ok(Json(job).into_response()),
+    }
+}
+
+fn json_holding(answer: Arc<Answer>, value: impl Serialize + Send + 'static) -> Result<Response, ApiError> {
+    let json = download::body(answer, move |out| Ok(serde_json::to_writer(out, &value)?))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+}
+
 /// Another tenant's job reads as none: its id is a hash of its question, so even its existence would tell something.
-fn visible(caller: &Caller, job: Option<Job>) -> Result<Json<Job>, ApiError> {
+fn visible(caller: &Caller, job: Option<Job>) -> Result<Job, ApiError> {
     let job = job.filter(|job| caller.may(Role::Read, &job.tenant_id).is_ok());
-    job.map(Json)
-        .ok_or_else(|| Code::NotFound.with("There is no such job. It may have expired: ask the question again."))
+    job.ok_or_else(|| Code::NotFound.with("There is no such job. It may have expired: ask the question again."))
 }

@@ -3,55 +3,24 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{Error, ObjectMeta, ObjectStoreExt, path::Path};
-use serde::{Deserialize, Serialize};
 
-use super::job::{Job, JobStatus, Slot};
-use super::run::tenant_prefix;
+use super::job::{Job, JobRecord};
+use super::slot::JobSlot;
+use super::spec::tenant_prefix;
 use crate::chores::{self, FOLDER};
-use crate::history::{Erasures, History};
-use crate::model::Millis;
+use crate::history::History;
+use crate::model::{DAY, HOUR, Millis};
 
 /// How often a job under way is posted.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// A job that has not been posted for this long has lost its process.
-const SILENCE: Millis = 20_000;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Record {
-    pub job: Job,
-    /// When the result was worked out; without one, when this was written.
-    pub at: Millis,
-    /// The tenant's newest erasure when the job began.
-    pub erasure: u64,
-    /// The nonce of the run under way.
-    pub run: u64,
-    pub inputs: Option<u64>,
-}
-
-impl Record {
-    fn is_unfinished(&self) -> bool {
-        matches!(self.job.status, JobStatus::Queued | JobStatus::Running)
-    }
-
-    pub fn is_under_way(&self) -> bool {
-        self.is_unfinished() && crate::now() - self.at < SILENCE
-    }
-
-    /// Fails the job if it is void or has lost its process.
-    pub fn checked(self, erasures: &Erasures) -> Self {
-        let cause = if erasures.newest_of(&self.job.tenant_id) > self.erasure {
-            "a user has been erased since the job began; ask again"
-        } else if self.is_unfinished() && !self.is_under_way() {
-            "the process that ran the job has gone; ask again"
-        } else {
-            return self;
-        };
-        Self { job: Job { status: JobStatus::Failed, result: None, error: Some(cause.to_owned()), ..self.job }, ..self }
-    }
-}
+/// How often a caller that waits for another process's job looks at it.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Long enough for a result to last from one nightly run to the next.
+const KEEP_JOBS: Millis = DAY + 2 * HOUR;
 
 pub struct JobStore {
     history: History,
@@ -68,7 +37,7 @@ impl JobStore {
     }
 
     /// Shows the slot's job to every process, and gives it.
-    pub async fn post(&self, slot: &Slot) -> Result<Job> {
+    pub async fn post(&self, slot: &JobSlot) -> Result<Job> {
         let _turn = slot.posting.lock().await;
         slot.state.send_modify(|state| state.posted = true);
         let record = slot.record().context("the job has not begun")?.checked(&self.history.erasures().borrow());
@@ -81,19 +50,32 @@ impl JobStore {
         posted.map(|_| record.job).context("cannot write the job to the store")
     }
 
-    pub async fn read(&self, id: &str) -> Result<Option<Record>> {
+    pub async fn read(&self, id: &str) -> Result<Option<JobRecord>> {
         if id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(None);
         }
         Ok(self.get(&format!("{id}.json")).await?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
+    /// The job once it has ended, or as it stands after `patience`.
+    pub async fn wait_for_end(&self, id: &str, patience: Duration) -> Result<Option<JobRecord>> {
+        // The error of an attempt is the job that is still under way.
+        let attempt = || async {
+            match self.read(id).await {
+                Ok(Some(record)) if record.is_under_way() => Err(Box::new(record)),
+                outcome => Ok(outcome),
+            }
+        };
+        let polls = patience.div_duration_f64(POLL_INTERVAL) as usize;
+        let polling = attempt.retry(ConstantBuilder::new().with_delay(POLL_INTERVAL).with_max_times(polls));
+        polling.await.unwrap_or_else(|under_way| Ok(Some(*under_way)))
+    }
+
     /// Asks the process that runs the job to stop it, and gives that a few heartbeats to do so.
     pub async fn request_cancel(&self, id: &str) -> Result<()> {
-        for _ in 0..12 {
-            let Some(record) = self.read(id).await?.filter(Record::is_under_way) else { break };
+        if let Some(record) = self.read(id).await?.filter(JobRecord::is_under_way) {
             chores::claim(self.history.store(), &format!("cancel-{}", record.run)).await?;
-            tokio::time::sleep(HEARTBEAT / 4).await;
+            self.wait_for_end(id, HEARTBEAT * 3).await?;
         }
         Ok(())
     }
@@ -102,7 +84,12 @@ impl JobStore {
         Ok(self.get(&format!("cancel-{run}")).await?.is_some())
     }
 
-    pub async fn remove_older_than(&self, time: Millis) -> Result<()> {
+    /// Removes old jobs and claims, unless another process has in this round.
+    pub async fn remove_old(&self) -> Result<()> {
+        if !chores::claim(self.history.store(), &format!("jobs-{}", chores::round())).await? {
+            return Ok(());
+        }
+        let time = crate::now() - KEEP_JOBS;
         for object in self.list().await?.iter().filter(|object| object.last_modified.timestamp_millis() < time) {
             found(self.history.store().objects().delete(&object.location).await)?;
         }

@@ -17,7 +17,8 @@ pub struct Settings {
     pub concurrency: usize,
     /// The jobs that may wait their turn in a process. Further ones are refused.
     pub queue: usize,
-    /// What one job keeps of the events in memory. The rest goes to the state directory.
+    /// What one job keeps of the events in memory. The rest goes to the state directory. Its answer may take as much
+    /// again, and so may the results that a process keeps.
     #[schema(value_type = String)]
     pub memory: ByteSize,
     /// When the nightly run starts, in UTC.

@@ -59,7 +59,10 @@ impl Context {
         if must_be_exact && !doubts.is_empty() {
             return Ok(Live::Cannot(doubts.swap_remove(0)));
         }
-        let mut response = Response::new(funnel, query, &selection, &tally, Freshness::Realtime, now);
+        let mut response = match Response::new(funnel, query, &selection, &tally, Freshness::Realtime, now) {
+            Ok(response) => response,
+            Err(too_large) => return Ok(Live::Cannot(too_large.problem)),
+        };
         if query.count_by == CountBy::Entries && (!has_whole_days || query.cohort_by == Some(CohortBy::EntryHour)) {
             response.keep_entries_only(!has_whole_days);
         }

@@ -31,7 +31,7 @@ impl Node {
         let (path, reply) = match live {
             Live::Answer(mut response) => {
                 response.warnings.extend(vocabulary.warnings(&funnel, query));
-                ("realtime", Reply::Done(Answer::Funnel(response)))
+                ("realtime", Reply::Done(Answer::Funnel(response).into()))
             }
             _ if has_batch => {
                 let start = Selection::new(&funnel, query, None, crate::now())?.start;
