@@ -8,9 +8,10 @@ use std::{
 use anyhow::{Result, ensure};
 
 use super::config::ConfigArgs;
+use super::output::say_fields_taken;
 use super::progress::with_bar;
 use crate::files::{Files, Reading, Sink};
-use crate::history::{Import, ImportWriter};
+use crate::history::{Import, ImportWriter, format_1_clock, read_own_file};
 use crate::model::{Event, rfc3339};
 use crate::store::Objects;
 
@@ -41,10 +42,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut config = args.config.load()?;
     ensure!(config.history.enabled, "history is turned off, so nothing would read what is imported");
     config.events.default_tenant = args.tenant.or(config.events.default_tenant);
-    let files = Files::open(&args.paths, &config.events)?;
-    let (runtime, objects) =
-        (tokio::runtime::Runtime::new()?, Objects::connect(&config.store, &config.live.state_dir)?);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let objects = Objects::connect(&config.store, &config.live.state_dir)?;
     runtime.block_on(objects.check_conditional_writes())?;
+    config.events.format_1_clock = runtime.block_on(format_1_clock(&objects))?;
+    let files = Files::open(&args.paths, &config.events)?;
+    say_fields_taken(&files);
     let (store, import) = (objects.to_string(), Import::begin(objects, &std::env::temp_dir())?);
 
     let share = AtomicU64::new(0);
@@ -53,7 +56,7 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let reading = Reading { fields: &[], bodies: true, threads, progress: &progress };
+    let reading = Reading { fields: &[], bodies: true, threads, progress: &progress, read_own_file };
     let imported = with_bar(
         || f64::from_bits(share.load(Relaxed)),
         || {

@@ -13,7 +13,7 @@ use crate::batch::{Archive, Inspection, Limits};
 use crate::catalog::{Catalog, read_funnels};
 use crate::decode;
 use crate::files::{Files, Reading, Sink};
-use crate::history::{ClaimVisitor, History, RecordPosition, StoredEvent};
+use crate::history::{ClaimVisitor, History, RecordPosition, StoredEvent, read_own_file};
 use crate::model::{Event, Millis, UserKey};
 use crate::store::{Objects, Store};
 
@@ -83,7 +83,8 @@ struct InFiles<'a> {
 impl InFiles<'_> {
     /// Visits the tenant's events, and gives the clock of all.
     fn read(&self, bodies: bool, visit: &(dyn Fn(&Event<'_>) -> Result<()> + Sync)) -> Result<Option<Millis>> {
-        let reading = Reading { fields: &[], bodies, threads: Limits::default().threads, progress: &|_| Ok(()) };
+        let reading =
+            Reading { fields: &[], bodies, threads: Limits::default().threads, progress: &|_| Ok(()), read_own_file };
         let all = Mutex::new(None);
         let sink = || Ok(Visits { tenant: self.tenant, visit, clock: None, all: &all });
         Files::open(&self.paths, self.settings)?.read(&reading, |_| Ok(None), sink)?;

@@ -1,8 +1,17 @@
-//! Results, on standard output.
+//! Results on standard output, and what there is to say about them on standard error.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
+
+use crate::files::Files;
+
+/// Says on standard error which fields are taken, so that a wrong guess is seen.
+pub fn say_fields_taken(files: &Files) {
+    if !files.first.recognition.is_empty() {
+        eprintln!("{}", files.first.recognition);
+    }
+}
 
 pub fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
@@ -13,6 +22,8 @@ pub fn json(value: &impl serde::Serialize, out: &mut dyn Write) -> io::Result<()
 pub fn print(warnings: &[String], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     let written = write(&mut out).and_then(|()| out.flush());
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    for warning in warnings {
+        eprintln!("warning: {warning}");
+    }
     Ok(written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
 }

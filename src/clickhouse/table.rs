@@ -143,12 +143,13 @@ impl Table {
     pub fn parts(&self, parameters: &mut Parameters) -> Option<Parts> {
         let shape = self.settings.shape();
         let unused = |names: &[String]| self.sources(names).is_some_and(|columns| columns.is_empty());
-        let is_simple = unused(&shape.events) && unused(&shape.sent_at) && shape.anonymous_prefix.is_none();
+        let is_corrected = !unused(&shape.sent_at) && !unused(&shape.device_time);
+        let is_simple = unused(&shape.events) && !is_corrected && shape.anonymous_prefix.is_none();
         let (sent, received) = (self.millis(&shape.timestamp).filter(|_| is_simple)?, self.millis(&shape.received_at)?);
         let skew = self.settings.max_clock_skew.0;
         let time = format!("if(ifNull({sent} - {received} > {skew}, {sent} IS NULL), {received}, {sent})");
         self.text(&shape.tenant)?;
-        let placeholders = self.settings.placeholder_ids.iter().map(|id| id.to_ascii_lowercase());
+        let placeholders = self.settings.placeholders().into_iter().map(|id| id.to_ascii_lowercase());
         let placeholders = parameters.list(&placeholders.chain([String::new()]).collect::<Vec<_>>());
         Some(Parts {
             user: self.id(&shape.user, &placeholders)?,

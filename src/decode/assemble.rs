@@ -1,23 +1,27 @@
 //! From a record's cells to an event.
 
-use super::cells::{Cell, Cells, Paths};
-use super::fields::Lookup;
-use super::{Mapping, Times, json};
-use crate::model::identity::{Id, Links, Merge};
+use super::cells::{CellId, Cells, WantedPaths};
+use super::field_name::{FieldName, is_among};
+use super::fields::FieldLookup;
+use super::json;
+use super::mapping::{Admitted, Mapping, RecordTimes};
+use super::shape::CopyRule;
+use super::time::Times;
+use crate::model::identity::{IDENTIFY_TYPES, Id, Links, Merge};
 use crate::model::{Event, Millis, Rejection};
 
 /// When a record was written to its log, and when it is being read.
 #[derive(Debug, Clone, Copy)]
-pub struct Arrival {
+pub struct ArrivalTimes {
     pub record_time: Option<Millis>,
     pub now: Millis,
 }
 
 /// Cells of which the first with a text stands.
 #[derive(Debug)]
-struct Part(Box<[Cell]>);
+struct Fallbacks(Box<[CellId]>);
 
-impl Part {
+impl Fallbacks {
     #[inline(always)]
     fn text<'a>(&self, cells: &'a Cells, record: &'a str) -> Option<&'a str> {
         // `find_map` is not inlined here, and its calls cost a seventh of a row's time.
@@ -47,24 +51,21 @@ impl Part {
 #[derive(Debug)]
 enum Derived {
     /// `{a}:{b}`: each cell behind the literal before it, then the last literal.
-    Joined(Vec<(String, Cell)>, String),
+    Joined(Vec<(String, CellId)>, String),
     /// `a[0]`.
-    Element(Cell, usize),
+    Element(CellId, usize),
 }
 
 impl Derived {
-    fn parse(name: &str, paths: &mut Paths) -> Option<Self> {
-        let (mut pieces, mut rest) = (Vec::new(), name);
-        while let Some((literal, (path, after))) = rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?)))
-        {
-            pieces.push((literal.to_owned(), paths.cell(path)));
-            rest = after;
+    fn parse(name: &str, paths: &mut WantedPaths) -> Option<Self> {
+        match FieldName::parse(name) {
+            FieldName::Path(_) => None,
+            FieldName::Joined(pieces, last) => {
+                let pieces = pieces.into_iter().map(|(literal, path)| (literal.to_owned(), paths.cell(path)));
+                Some(Self::Joined(pieces.collect(), last.to_owned()))
+            }
+            FieldName::Element(list, index) => Some(Self::Element(paths.cell(list), index)),
         }
-        if !pieces.is_empty() {
-            return Some(Self::Joined(pieces, rest.to_owned()));
-        }
-        let (list, index) = name.strip_suffix(']')?.rsplit_once('[')?;
-        index.parse().ok().map(|index| Self::Element(paths.cell(list), index))
     }
 
     fn text(&self, cells: &Cells, record: &str) -> Option<String> {
@@ -86,27 +87,36 @@ impl Derived {
 #[derive(Debug)]
 pub struct Assembler {
     pub mapping: Mapping,
-    tenant: Part,
-    user: Part,
-    anonymous: Part,
-    event_type: Part,
-    id: Part,
-    timestamp: Part,
-    received_at: Part,
-    sent_at: Part,
-    age: Part,
-    aliases: Vec<(String, Part)>,
-    derived: Vec<(Cell, Derived)>,
-    lookup: Lookup,
+    tenant: Fallbacks,
+    user: Fallbacks,
+    anonymous: Fallbacks,
+    event_type: Fallbacks,
+    id: Fallbacks,
+    /// The names of the timestamp that need no correction, and those that do.
+    timestamp: Fallbacks,
+    device_time: Fallbacks,
+    /// The time that copies are compared by, if that is not the timestamp.
+    copy_time: Option<Fallbacks>,
+    /// The one that they were compared by in format 1, and the clock up to which that holds.
+    format_1_copy_time: Option<(Fallbacks, Millis)>,
+    received_at: Fallbacks,
+    sent_at: Fallbacks,
+    age: Fallbacks,
+    aliases: Vec<(String, Fallbacks)>,
+    derived: Vec<(CellId, Derived)>,
+    lookup: FieldLookup,
 }
 
 impl Assembler {
     /// Adds all that it reads to `paths`.
-    pub fn new(mapping: Mapping, fields: &[String], paths: &mut Paths) -> Self {
-        let (shape, mut derived) = (&mapping.shape, Vec::new());
+    pub fn new(mapping: Mapping, fields: &[String], paths: &mut WantedPaths) -> Self {
+        let shape = &mapping.shape;
+        let final_times: Vec<_> =
+            shape.timestamp.iter().filter(|name| !is_among(name, &shape.device_time)).cloned().collect();
+        let mut derived = Vec::new();
         let mut part = |names: &[String]| {
             derived.extend(names.iter().filter_map(|name| Derived::parse(name, paths).map(|d| (paths.cell(name), d))));
-            Part(names.iter().map(|name| paths.cell(name)).collect())
+            Fallbacks(names.iter().map(|name| paths.cell(name)).collect())
         };
         Self {
             tenant: part(&shape.tenant),
@@ -114,13 +124,19 @@ impl Assembler {
             anonymous: part(&shape.anonymous),
             event_type: part(&shape.event_type),
             id: part(&shape.id),
-            timestamp: part(&shape.timestamp),
+            timestamp: part(&final_times),
+            device_time: part(&shape.device_time),
+            copy_time: match &shape.copies {
+                CopyRule::SameTimestamp => None,
+                CopyRule::SameDeviceTime(names) => Some(part(names)),
+            },
+            format_1_copy_time: mapping.format_1_copies.as_ref().map(|(names, clock)| (part(names), *clock)),
             received_at: part(&shape.received_at),
             sent_at: part(&shape.sent_at),
             age: part(&shape.age),
             aliases: shape.aliases.iter().map(|(on, name)| (on.clone(), part(std::slice::from_ref(name)))).collect(),
             derived,
-            lookup: Lookup::new(fields, paths),
+            lookup: FieldLookup::new(fields, paths),
             mapping,
         }
     }
@@ -132,7 +148,7 @@ impl Assembler {
         cells: &mut Cells,
         record: &str,
         body: &[u8],
-        arrival: Arrival,
+        arrival: ArrivalTimes,
         emit: &mut impl FnMut(Result<&Event, Rejection>),
     ) -> Result<(), Rejection> {
         for (cell, derived) in &self.derived {
@@ -141,23 +157,28 @@ impl Assembler {
             }
         }
         let cells = &*cells;
-        let (sender, device) = self.sender(cells, record).ok_or(Rejection::NoUser)?;
-        let event_type = self.event_type.text(cells, record).ok_or(Rejection::NoType)?;
-
-        let sent = self.time(&self.timestamp, cells, record)?;
-        let received = self.time(&self.received_at, cells, record)?.or(arrival.record_time);
-        let (time, clock) = self.mapping.place(self.corrected(sent, received, cells, record), received, arrival.now)?;
-
+        let Admitted { sender: (sender, device), event_type, time, clock, sent } = self.mapping.admit(
+            self.sender(cells, record),
+            self.event_type.text(cells, record),
+            || self.times(cells, record, arrival.record_time),
+            arrival.now,
+        )?;
+        let sent = match &self.format_1_copy_time {
+            Some((copy_time, until)) if clock <= *until => self.time(copy_time, cells, record).unwrap_or(None),
+            _ => sent,
+        };
+        let (sender, merge) = self.merge(sender, event_type, cells, record);
         emit(Ok(&Event {
-            tenant: self.tenant.text(cells, record).unwrap_or(&self.mapping.shape.default_tenant),
+            tenant: self.mapping.tenant(self.tenant.text(cells, record)),
             user: sender.text,
             anonymous: sender.anonymous,
-            links: Links { device, merge: self.merge(sender, event_type, cells, record) },
+            links: Links { device, merge },
             event_type,
             time,
             sent,
             clock,
             id: self.id.text(cells, record),
+            stored_fingerprint: None,
             values: self.lookup.read(cells, record),
             body,
         }));
@@ -175,31 +196,78 @@ impl Assembler {
         }
     }
 
+    /// What an identify or alias event says, and whose event it is then.
     #[inline(always)]
-    fn merge<'a>(&self, sender: Id<'_>, event_type: &str, cells: &'a Cells, record: &'a str) -> Option<Merge<'a>> {
-        let (_, earlier) = self.aliases.iter().find(|(on, _)| on == event_type)?;
-        let earlier = earlier.id(cells, record, &self.mapping).map(|id| self.behind_prefix(id).unwrap_or(id));
-        Merge::new(sender, event_type, earlier.filter(|id| !self.mapping.is_missing_id(id)))
+    fn merge<'a>(
+        &self,
+        sender: Id<'a>,
+        event_type: &str,
+        cells: &'a Cells,
+        record: &'a str,
+    ) -> (Id<'a>, Option<Merge<'a>>) {
+        let Some((_, other)) = self.aliases.iter().find(|(on, _)| on == event_type) else { return (sender, None) };
+        let other = other.id(cells, record, &self.mapping);
+        let other_visitor = other.and_then(|id| self.behind_prefix(id));
+        // Mixpanel's aliases name their two ids in either order. If one is a device's, the other is the user.
+        if let Some(user) = other.filter(|id| other_visitor.is_none() && *id != sender.text)
+            && sender.anonymous
+            && self.mapping.shape.anonymous_prefix.is_some()
+            && !IDENTIFY_TYPES.contains(&event_type)
+        {
+            return (Id::user(user), Merge::new(Id::user(user), event_type, Some(sender.text)));
+        }
+        (sender, Merge::new(sender, event_type, other_visitor.or(other).filter(|id| !self.mapping.is_missing_id(id))))
     }
 
     /// The anonymous id in a text such as Mixpanel's `$device:d1`.
     #[inline(always)]
     fn behind_prefix<'a>(&self, id: &'a str) -> Option<&'a str> {
-        id.strip_prefix(self.mapping.shape.anonymous_prefix.as_ref()?)
+        id.strip_prefix(self.mapping.shape.anonymous_prefix?)
     }
 
     #[inline(always)]
-    fn time(&self, part: &Part, cells: &Cells, record: &str) -> Result<Option<Millis>, Rejection> {
+    fn times(&self, cells: &Cells, record: &str, record_time: Option<Millis>) -> Result<RecordTimes, Rejection> {
+        let final_time = self.time(&self.timestamp, cells, record)?;
+        let receipt = self.time(&self.received_at, cells, record)?;
+        let received = receipt.or(record_time);
+        let (stated, timestamp) = match final_time {
+            Some(_) => (final_time, final_time),
+            None => self.by_device(receipt, received, cells, record)?,
+        };
+        let compared = match &self.copy_time {
+            None => stated,
+            Some(copy_time) => self.time(copy_time, cells, record).unwrap_or(None),
+        };
+        Ok(RecordTimes { timestamp, received, compared })
+    }
+
+    #[inline(always)]
+    fn time(&self, part: &Fallbacks, cells: &Cells, record: &str) -> Result<Option<Millis>, Rejection> {
         part.text(cells, record).map(|text| self.mapping.times.read(text).ok_or(Rejection::BadTime)).transpose()
     }
 
-    /// The time on the server's clock, for vendors that leave that sum to the reader.
-    #[inline(always)]
-    fn corrected(&self, sent: Option<Millis>, received: Option<Millis>, cells: &Cells, record: &str) -> Option<Millis> {
-        let age = match sent {
-            Some(sent) => self.sent_at.text(cells, record).and_then(|at| Some(self.mapping.times.read(at)? - sent)),
-            None => self.age.text(cells, record).and_then(|age| age.parse::<u32>().ok()).map(Millis::from),
+    /// For an event with no final timestamp: the time that its device states, and that time on the server's clock.
+    ///
+    /// A device that states 09:00 and sends at 09:05 has an event five minutes old. If it is received at 12:00, it
+    /// happened at 11:55. Only the vendor's own `receipt` serves for this, since a topic may be filled long after.
+    fn by_device(
+        &self,
+        receipt: Option<Millis>,
+        received: Option<Millis>,
+        cells: &Cells,
+        record: &str,
+    ) -> Result<(Option<Millis>, Option<Millis>), Rejection> {
+        let stated = self.time(&self.device_time, cells, record)?;
+        let corrected = match stated {
+            Some(stated) => {
+                let sent_at = self.time(&self.sent_at, cells, record).unwrap_or(None);
+                receipt.zip(sent_at).map(|(receipt, sent_at)| receipt - (sent_at - stated))
+            }
+            None => {
+                let age = self.age.text(cells, record).and_then(|age| age.parse::<u32>().ok());
+                received.zip(age).map(|(received, age)| received - Millis::from(age))
+            }
         };
-        received.zip(age).and_then(|(received, age)| Times::readable(received - age)).or(sent)
+        Ok((stated, corrected.and_then(Times::readable).or(stated)))
     }
 }

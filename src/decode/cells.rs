@@ -6,9 +6,9 @@ use hashbrown::HashMap;
 
 /// A wanted path's number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Cell(u32);
+pub struct CellId(u32);
 
-impl Cell {
+impl CellId {
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
@@ -17,30 +17,37 @@ impl Cell {
 
 /// The wanted paths, each once.
 #[derive(Debug, Default)]
-pub struct Paths {
-    names: Vec<String>,
-    cells: HashMap<String, Cell>,
+pub struct WantedPaths {
+    cells: HashMap<String, CellId>,
+    count: u32,
 }
 
-impl Paths {
-    pub fn cell(&mut self, path: &str) -> Cell {
-        *self.cells.entry_ref(path).or_insert_with(|| {
-            self.names.push(path.to_owned());
-            Cell(self.names.len() as u32 - 1)
+impl WantedPaths {
+    pub fn cell(&mut self, path: &str) -> CellId {
+        self.get(path).unwrap_or_else(|| {
+            let cell = self.nameless_cell();
+            self.cells.insert(path.to_owned(), cell);
+            cell
         })
     }
 
-    pub fn get(&self, path: &str) -> Option<Cell> {
+    /// A cell for an object that wanted paths only lead through.
+    pub fn nameless_cell(&mut self) -> CellId {
+        self.count += 1;
+        CellId(self.count - 1)
+    }
+
+    pub fn get(&self, path: &str) -> Option<CellId> {
         self.cells.get(path).copied()
     }
 
-    pub fn names(&self) -> &[String] {
-        &self.names
+    pub fn all(&self) -> impl Iterator<Item = (&str, CellId)> {
+        self.cells.iter().map(|(path, cell)| (path.as_str(), *cell))
     }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Kind {
+pub enum CellKind {
     #[default]
     Missing,
     Text,
@@ -52,7 +59,7 @@ pub enum Kind {
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Span {
-    kind: Kind,
+    kind: CellKind,
     start: u32,
     end: u32,
     rank: u64,
@@ -62,29 +69,31 @@ struct Span {
 #[derive(Debug)]
 pub struct Cells {
     spans: Vec<Span>,
-    present: Vec<Cell>,
+    present: Vec<CellId>,
     written: String,
 }
 
 impl Cells {
-    pub fn new(paths: &Paths) -> Self {
-        Self { spans: vec![Span::default(); paths.names.len()], present: Vec::new(), written: String::new() }
+    pub fn new(paths: &WantedPaths) -> Self {
+        Self { spans: vec![Span::default(); paths.count as usize], present: Vec::new(), written: String::new() }
     }
 
     #[inline]
     pub fn clear(&mut self) {
-        self.present.iter().for_each(|cell| self.spans[cell.index()].kind = Kind::Missing);
+        for cell in &self.present {
+            self.spans[cell.index()].kind = CellKind::Missing;
+        }
         self.present.clear();
         self.written.clear();
     }
 
     /// An empty span is missing. Of two values for one cell, that of the lower rank stands, or else the later.
     #[inline(always)]
-    pub fn set(&mut self, cell: Cell, rank: u64, kind: Kind, span: Range<usize>) {
+    pub fn set(&mut self, cell: CellId, rank: u64, kind: CellKind, span: Range<usize>) {
         let held = &mut self.spans[cell.index()];
         if span.is_empty() {
             return;
-        } else if held.kind == Kind::Missing {
+        } else if held.kind == CellKind::Missing {
             self.present.push(cell);
         } else if held.rank < rank {
             return;
@@ -94,34 +103,34 @@ impl Cells {
 
     /// Sets the text that `write` appends.
     #[inline(never)]
-    pub fn write(&mut self, cell: Cell, rank: u64, write: impl FnOnce(&mut String)) {
+    pub fn write(&mut self, cell: CellId, rank: u64, write: impl FnOnce(&mut String)) {
         let start = self.written.len();
         write(&mut self.written);
-        self.set(cell, rank, Kind::Written, start..self.written.len());
+        self.set(cell, rank, CellKind::Written, start..self.written.len());
     }
 
-    pub fn present(&self) -> &[Cell] {
+    pub fn present(&self) -> &[CellId] {
         &self.present
     }
 
     #[inline]
-    pub fn kind(&self, cell: Cell) -> Kind {
+    pub fn kind(&self, cell: CellId) -> CellKind {
         self.spans[cell.index()].kind
     }
 
     #[inline(always)]
-    pub fn text<'a>(&'a self, cell: Cell, record: &'a str) -> Option<&'a str> {
+    pub fn text<'a>(&'a self, cell: CellId, record: &'a str) -> Option<&'a str> {
         let Span { kind, start, end, .. } = self.spans[cell.index()];
         match kind {
-            Kind::Text => record.get(start as usize..end as usize),
-            Kind::Written => self.written.get(start as usize..end as usize),
-            Kind::Missing | Kind::List | Kind::Object => None,
+            CellKind::Text => record.get(start as usize..end as usize),
+            CellKind::Written => self.written.get(start as usize..end as usize),
+            CellKind::Missing | CellKind::List | CellKind::Object => None,
         }
     }
 
     /// The JSON of a list.
-    pub fn list<'a>(&self, cell: Cell, record: &'a str) -> Option<&'a str> {
+    pub fn list<'a>(&self, cell: CellId, record: &'a str) -> Option<&'a str> {
         let Span { kind, start, end, .. } = self.spans[cell.index()];
-        record.get(start as usize..end as usize).filter(|_| kind == Kind::List)
+        record.get(start as usize..end as usize).filter(|_| kind == CellKind::List)
     }
 }

@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::cells::{Cell, Cells, Kind, Paths};
+use super::cells::{CellId, CellKind, Cells, WantedPaths};
 use super::json::{self, Scanner};
+use super::limits::MAX_LISTED_PATH_BYTES;
 use crate::model::Values;
 
 /// Where a field's name is looked for, in order.
@@ -14,26 +15,26 @@ pub fn lookup_paths(field: &str) -> impl Iterator<Item = String> {
 
 /// A slot that a cell fills, unless one of the field's earlier paths is present.
 #[derive(Debug, Clone)]
-struct Use {
+struct SlotUse {
     slot: usize,
-    earlier: SmallVec<[Cell; 2]>,
+    earlier: SmallVec<[CellId; 2]>,
 }
 
 #[derive(Debug)]
-pub(super) struct Lookup {
+pub(super) struct FieldLookup {
     /// By cell.
-    uses: Vec<Vec<Use>>,
+    uses: Vec<Vec<SlotUse>>,
     values: Values,
 }
 
-impl Lookup {
-    pub fn new(fields: &[String], paths: &mut Paths) -> Self {
+impl FieldLookup {
+    pub fn new(fields: &[String], paths: &mut WantedPaths) -> Self {
         let mut uses = Vec::new();
         for (slot, field) in fields.iter().enumerate() {
             let mut earlier = SmallVec::new();
             for cell in lookup_paths(field).map(|path| paths.cell(&path)) {
                 uses.resize(uses.len().max(cell.index() + 1), Vec::new());
-                uses[cell.index()].push(Use { slot, earlier: earlier.clone() });
+                uses[cell.index()].push(SlotUse { slot, earlier: earlier.clone() });
                 earlier.push(cell);
             }
         }
@@ -47,8 +48,8 @@ impl Lookup {
             return &self.values;
         }
         for &cell in cells.present() {
-            for Use { slot, earlier } in self.uses.get(cell.index()).into_iter().flatten() {
-                if earlier.iter().any(|&earlier| cells.kind(earlier) != Kind::Missing) {
+            for SlotUse { slot, earlier } in self.uses.get(cell.index()).into_iter().flatten() {
+                if earlier.iter().any(|&earlier| cells.kind(earlier) != CellKind::Missing) {
                     continue;
                 }
                 if let Some(text) = cells.text(cell, record) {
@@ -69,13 +70,13 @@ impl Lookup {
 pub struct FieldReader {
     scanner: Scanner,
     cells: Cells,
-    lookup: Lookup,
+    lookup: FieldLookup,
 }
 
 impl FieldReader {
     pub fn new(fields: &[String]) -> Self {
-        let mut paths = Paths::default();
-        let lookup = Lookup::new(fields, &mut paths);
+        let mut paths = WantedPaths::default();
+        let lookup = FieldLookup::new(fields, &mut paths);
         Self { scanner: Scanner::new(&mut paths), cells: Cells::new(&paths), lookup }
     }
 
@@ -87,11 +88,15 @@ impl FieldReader {
     }
 }
 
-/// Calls `found` with the dotted path and the JSON of each field of `body`, objects included.
+/// Calls `found` with the dotted path and the JSON of each field of `body`, objects included. Fields with very
+/// long paths are left out, since one long key above many short ones would cost their product.
 pub fn each_field(body: &str, found: &mut impl FnMut(&str, &str)) {
     fn walk(object: &str, path: &mut String, found: &mut impl FnMut(&str, &str)) {
         let outer = path.len();
         for (key, value) in json::members(object) {
+            if outer + key.len() > MAX_LISTED_PATH_BYTES {
+                continue;
+            }
             path.truncate(outer);
             path.push_str(&key);
             found(path, value);

@@ -5,15 +5,37 @@ use std::sync::Arc;
 use anyhow::Context;
 use jiff::tz::TimeZoneDatabase;
 
-use super::{Settings, Shape, Times};
+use super::settings::Settings;
+use super::shape::{CopyRule, Shape};
+use super::time::Times;
 use crate::model::identity::Id;
 use crate::model::{Millis, Rejection, check_id};
+
+pub struct RecordTimes {
+    /// On the server's clock, where a preset corrects it.
+    pub timestamp: Option<Millis>,
+    /// The time of receipt, or else the Kafka record's time.
+    pub received: Option<Millis>,
+    /// What the copies of the event have in common.
+    pub compared: Option<Millis>,
+}
+
+/// The parts of an accepted event. The times are those of [`crate::model::Event`].
+pub struct Admitted<S, T> {
+    pub sender: S,
+    pub event_type: T,
+    pub time: Millis,
+    pub clock: Millis,
+    pub sent: Option<Millis>,
+}
 
 /// Checked settings. One for each thread.
 #[derive(Debug, Clone)]
 pub struct Mapping {
     pub shape: Arc<Shape>,
     pub times: Times,
+    /// See [`Settings::format_1_clock`]. Set only where the rule has changed since.
+    pub(super) format_1_copies: Option<(Vec<String>, Millis)>,
     max_clock_skew: Millis,
     placeholders: Arc<Placeholders>,
 }
@@ -28,30 +50,42 @@ impl Mapping {
                 .ok()
                 .with_context(|| format!("{name:?} is not an IANA zone such as \"Europe/Paris\""))
         });
+        let format_1_clock = settings.format_1_clock.filter(|_| shape.copies != CopyRule::SameTimestamp);
         Ok(Self {
+            format_1_copies: format_1_clock.map(|clock| (settings.format_1_timestamp(), clock)),
             shape: Arc::new(shape),
             times: Times::new(settings.time_format.clone(), zone.transpose().context("events.timezone")?),
             max_clock_skew: settings.max_clock_skew.0,
-            placeholders: Arc::new(Placeholders::new(&settings.placeholder_ids)),
+            placeholders: Arc::new(Placeholders::new(&settings.placeholders())),
         })
     }
 
-    /// An event's `time` and `clock`. `received` is its `received_at`, or else its Kafka record's time.
-    #[inline]
-    pub fn place(
+    /// The one rule that makes an event of a record's parts, or rejects it. `times` is asked only if the rest is there.
+    #[inline(always)]
+    pub fn admit<S, T>(
         &self,
-        sent: Option<Millis>,
-        received: Option<Millis>,
+        sender: Option<S>,
+        event_type: Option<T>,
+        times: impl FnOnce() -> Result<RecordTimes, Rejection>,
         now: Millis,
-    ) -> Result<(Millis, Millis), Rejection> {
-        let time = match (sent, received) {
-            (Some(sent), Some(received)) if sent.saturating_sub(received) > self.max_clock_skew => received,
-            _ => sent.or(received).ok_or(Rejection::NoTime)?,
+    ) -> Result<Admitted<S, T>, Rejection> {
+        let sender = sender.ok_or(Rejection::NoUser)?;
+        let event_type = event_type.ok_or(Rejection::NoType)?;
+        let RecordTimes { timestamp, received, compared } = times()?;
+        let time = match (timestamp, received) {
+            (Some(timestamp), Some(received)) if timestamp.saturating_sub(received) > self.max_clock_skew => received,
+            _ => timestamp.or(received).ok_or(Rejection::NoTime)?,
         };
         if time.saturating_sub(now) > self.max_clock_skew {
             return Err(Rejection::Future);
         }
-        Ok((time, time.min(received.unwrap_or(time))))
+        Ok(Admitted { sender, event_type, time, clock: time.min(received.unwrap_or(time)), sent: compared })
+    }
+
+    /// The tenant of an event with this text, if any, in its tenant field.
+    #[inline(always)]
+    pub fn tenant<'a>(&'a self, text: Option<&'a str>) -> &'a str {
+        text.filter(|text| !text.is_empty()).unwrap_or(&self.shape.default_tenant)
     }
 
     /// Who sent an event with these texts in its two id fields, and the device that it links.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Preset, TimeFormat, registry};
-use crate::model::{Duration, HOUR, OneOrMany};
+use super::preset::Preset;
+use super::registry;
+use super::shape::{Envelope, Shape};
+use super::time::TimeFormat;
+use crate::model::{Duration, HOUR, Millis, OneOrMany};
 
 const PLACEHOLDERS: [&str; 14] = [
     "undefined",
@@ -33,6 +35,8 @@ const PLACEHOLDERS: [&str; 14] = [
 pub struct Settings {
     /// The vendor whose shape the events have.
     pub preset: Option<Preset>,
+    /// What a connector has put around each event: `connect` or `debezium`.
+    pub envelope: Option<Envelope>,
     /// The tenant. Without a preset, `tenant_id`.
     pub tenant_field: Option<OneOrMany>,
     /// The tenant of events that name none; `default` if left out.
@@ -60,8 +64,9 @@ pub struct Settings {
     /// For each type of identify or alias event, the field that names the user's earlier id. `$identify` and
     /// `identify` never take an id that has identified before; other types do.
     pub aliases: Option<BTreeMap<String, String>>,
-    /// User ids and anonymous ids that count as missing, in any letter case.
-    pub placeholder_ids: Vec<String>,
+    /// User ids and anonymous ids that count as missing, in any letter case. If left out, these are
+    /// `undefined`, `NA`, `guest` and [the like](events.md#the-parts-of-an-event).
+    pub placeholder_ids: Option<Vec<String>>,
     /// For times that are ambiguous: `dmy`, `mdy`, an epoch unit (`s`, `ms`, `us`, `ns`), `excel`, or a pattern
     /// such as `"%d/%m/%Y %H:%M"`.
     #[schema(value_type = String)]
@@ -72,12 +77,20 @@ pub struct Settings {
     pub max_clock_skew: Duration,
     /// The Confluent Schema Registry, for Avro, Protobuf and JSON Schema values.
     pub registry: registry::Settings,
+    /// Of text files that are not UTF-8 and have no byte-order mark, such as `windows-1252`.
+    pub encoding: Option<String>,
+    /// The sheet to read in an xlsx workbook, if several could hold the events.
+    pub sheet: Option<String>,
+    /// Not a key: the store gives it. Events up to this clock are compared with their copies as format 1 compared them.
+    #[serde(skip)]
+    pub format_1_clock: Option<Millis>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             preset: None,
+            envelope: None,
             tenant_field: None,
             default_tenant: None,
             user_field: None,
@@ -91,25 +104,57 @@ impl Default for Settings {
             key_value_fields: None,
             properties_field: None,
             aliases: None,
-            placeholder_ids: PLACEHOLDERS.map(String::from).into(),
+            placeholder_ids: None,
             time_format: TimeFormat::Auto,
             timezone: None,
             max_clock_skew: Duration(HOUR),
             registry: registry::Settings::default(),
+            encoding: None,
+            sheet: None,
+            format_1_clock: None,
         }
     }
 }
 
 impl Settings {
-    /// A hash of all that changes which events come out. Writing out a default does not change it.
-    pub fn fingerprint(&self) -> u64 {
-        let mut placeholders: Vec<_> = self.placeholder_ids.iter().map(|id| id.to_ascii_lowercase()).collect();
-        if self.placeholder_ids == PLACEHOLDERS {
-            // Stores of format 1 were made when the default was these eight.
-            placeholders.truncate(8);
+    pub fn shape(&self) -> Shape {
+        let mut shape = self.preset.map_or_else(Shape::standard, Preset::shape);
+        if self.envelope == Some(Envelope::Debezium) {
+            // A snapshot or an update sends a row again, and its key shows that.
+            shape.id.push("id".to_owned());
         }
-        placeholders.sort();
-        let times = (&self.time_format, self.timezone.as_deref().unwrap_or("UTC"), self.max_clock_skew);
-        xxh3_64(serde_json::json!([self.shape(), placeholders, times]).to_string().as_bytes())
+        let chosen = [
+            (&mut shape.tenant, &self.tenant_field),
+            (&mut shape.user, &self.user_field),
+            (&mut shape.anonymous, &self.anonymous_field),
+            (&mut shape.event_type, &self.event_field),
+            (&mut shape.id, &self.id_field),
+            (&mut shape.timestamp, &self.time_field),
+            (&mut shape.received_at, &self.received_field),
+            (&mut shape.events, &self.events_field),
+            (&mut shape.properties, &self.properties_field),
+        ];
+        for (names, chosen) in chosen {
+            if let Some(chosen) = chosen {
+                *names = chosen.names().to_vec();
+            }
+        }
+        // The time in a field that the user names is taken as it is.
+        if self.time_field.is_some() {
+            shape.device_time.clear();
+            shape.sent_at.clear();
+        }
+        Shape {
+            envelope: self.envelope,
+            default_tenant: self.default_tenant.clone().unwrap_or(shape.default_tenant),
+            aliases: self.aliases.clone().unwrap_or(shape.aliases),
+            json_fields: self.json_fields.clone().unwrap_or(shape.json_fields),
+            key_value_fields: self.key_value_fields.clone().unwrap_or(shape.key_value_fields),
+            ..shape
+        }
+    }
+
+    pub fn placeholders(&self) -> Vec<String> {
+        self.placeholder_ids.clone().unwrap_or_else(|| PLACEHOLDERS.map(String::from).into())
     }
 }

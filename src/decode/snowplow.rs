@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::field_name::is_among;
 use super::json::{self, Object};
 use super::seek::{is, seek};
 
@@ -31,13 +32,14 @@ pub fn is_enriched_tsv(line: &[u8]) -> bool {
 pub fn to_json<'a>(line: &str, json_fields: &[String], out: &'a mut String) -> &'a str {
     static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| COLUMNS.split(' ').collect());
     out.clear();
-    let (mut object, line, mut at) = (Object::new(out), line.trim_end_matches(['\r', '\n']), 0);
+    let line = line.trim_end_matches(['\r', '\n']);
+    let mut object = Object::new(out);
+    let mut at = 0;
     for name in &*NAMES {
         // Most columns are empty.
         if line.as_bytes().get(at).is_some_and(|&byte| byte != b'\t') {
             let text = &line[at..seek(line.as_bytes(), at, |block| is(block, b'\t'))];
-            let is_json =
-                text.starts_with('{') && json_fields.iter().any(|it| it == name) && json::validate(text).is_ok();
+            let is_json = text.starts_with('{') && is_among(name, json_fields) && json::validate(text).is_ok();
             if is_json {
                 object.json(name, text)
             } else {

@@ -63,7 +63,8 @@ impl TimeFormat {
             let times = Times::new(format, None);
             texts.iter().map(|text| times.read(text)).collect::<Vec<_>>()
         };
-        let (plain, most) = (read(Self::Auto), |count: usize| 2 * count > texts.len());
+        let plain = read(Self::Auto);
+        let most = |count: usize| 2 * count > texts.len();
         let readable = |times: &[Option<Millis>]| times.iter().flatten().count();
         let is_compact = |text: &&String| text.len() == 8 && text.parse::<Date>().is_ok_and(|d| d.year() / 200 == 10);
         if most(texts.iter().filter(is_compact).count()) {

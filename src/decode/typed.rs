@@ -16,6 +16,23 @@ pub fn number(number: impl Display, out: &mut String) {
     }
 }
 
+/// A decimal from the big-endian two's complement of its digits. One of over 38 digits is null.
+pub fn decimal(unscaled: &[u8], scale: i32, out: &mut String) {
+    let sign = -i128::from(unscaled.first().is_some_and(|byte| *byte >= 0x80));
+    let digits = unscaled.iter().try_fold(sign, |sum, byte| sum.checked_mul(256)?.checked_add((*byte).into()));
+    let Some(digits) = digits else { return out.push_str("null") };
+    let Ok(scale @ 1..=100) = usize::try_from(scale) else {
+        return if scale == 0 {
+            number(digits, out)
+        } else {
+            number(format_args!("{digits}e{}", -i64::from(scale)), out)
+        };
+    };
+    let mut text = format!("{:0width$}", digits.unsigned_abs(), width = scale + 1);
+    text.insert(text.len() - scale, '.');
+    out.extend([if digits < 0 { "-" } else { "" }, &text]);
+}
+
 /// A time that is not `absolute` is a wall clock's reading, and is written with no zone.
 pub fn time(time: Result<Timestamp, jiff::Error>, absolute: bool, out: &mut String) {
     _ = match time {

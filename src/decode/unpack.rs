@@ -6,25 +6,36 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::Shape;
+use super::field_name::is_among;
 use super::json::{self, Object};
+use super::shape::{CORRECTED_TIMESTAMP, Envelope, Shape};
 use crate::model::Rejection;
 
 /// Bounds the work of copying a record's shared keys to each of its events.
 const MAX_SHARED_BYTES: usize = 256 << 20;
 
 /// The keys of an object that others are merged with, in order, each with its value's JSON.
-type Shared<'a> = SmallVec<[(Cow<'a, str>, &'a str); 8]>;
+type SharedKeys<'a> = SmallVec<[(Cow<'a, str>, &'a str); 8]>;
 
 /// Calls `each` with the events of a record, which is a checked JSON object.
 pub fn unpack(shape: &Shape, record: &str, mut each: impl FnMut(Result<&str, Rejection>)) {
-    let mut shared: Shared<'_> = if shape.events.is_empty() { Shared::new() } else { json::members(record).collect() };
-    let mut envelopes = shared.iter().filter(|(key, _)| is_among(key, &shape.events));
-    let Some((key, value, inner)) = envelopes.find_map(|(key, value)| Some((key.clone(), *value, structure(value)?)))
+    let Some(record) = without_envelope(shape.envelope, record) else { return };
+    if !record.starts_with('{') && matches!(record, Cow::Owned(_)) {
+        return each(Err(Rejection::Malformed));
+    }
+    let mut shared: SharedKeys =
+        if shape.events.is_empty() { SharedKeys::new() } else { json::members(&record).collect() };
+    let mut wrappers = shared.iter().filter(|(key, _)| is_among(key, &shape.events));
+    let Some((key, value, inner)) = wrappers.find_map(|(key, value)| Some((key.clone(), *value, structure(value)?)))
     else {
-        return each(Ok(&plain(shape, record)));
+        return each(Ok(&plain(shape, &record)));
     };
     shared.retain(|(other, _)| *other != key);
+    if shape.correcting_wrapper == Some(&key)
+        && let Some(&(_, time)) = shared.iter().find(|(key, _)| key == "timestamp")
+    {
+        shared.push((CORRECTED_TIMESTAMP.into(), time));
+    }
     let shared = in_order(shared);
 
     let events: SmallVec<[_; 1]> =
@@ -44,6 +55,36 @@ pub fn unpack(shape: &Shape, record: &str, mut each: impl FnMut(Result<&str, Rej
     }
 }
 
+/// What a connector's envelope holds; a record that has none stays as it is. `None` for a tombstone or a deletion.
+fn without_envelope(envelope: Option<Envelope>, record: &str) -> Option<Cow<'_, str>> {
+    let Some(envelope) = envelope else { return Some(record.into()) };
+    let payload = match json::members(record).find(|(key, _)| key == "payload") {
+        Some((_, "null")) => return None,
+        Some((_, payload)) => structure(payload).unwrap_or(record.into()),
+        None => record.into(),
+    };
+    let operation = json::find(&payload, "op").filter(|_| envelope == Envelope::Debezium);
+    let row = match operation {
+        None => return Some(payload.into_owned().into()),
+        // Deletions, truncations and messages.
+        Some(r#""d""# | r#""t""# | r#""m""#) => return None,
+        Some(_) => json::find(&payload, "after").and_then(structure).unwrap_or_default(),
+    };
+    // The change's own keys go under `debezium`, where no column of the row can hide them.
+    let mut event = String::with_capacity(payload.len());
+    let mut object = Object::new(&mut event);
+    for (key, value) in json::members(&row) {
+        object.json(&key, value);
+    }
+    let mut change = Object::new(object.key("debezium"));
+    for (key, value) in json::members(&payload).filter(|(key, _)| key != "before" && key != "after") {
+        change.json(&key, value);
+    }
+    drop(change);
+    drop(object);
+    Some(event.into())
+}
+
 /// The object or list that the checked JSON `value` is, or holds as a string.
 pub fn structure(value: &str) -> Option<Cow<'_, str>> {
     if !value.starts_with('"') {
@@ -56,12 +97,8 @@ pub fn structure(value: &str) -> Option<Cow<'_, str>> {
     (inside.starts_with(['{', '[']) && json::validate(&inside).is_ok()).then_some(inside)
 }
 
-fn is_among(key: &str, names: &[String]) -> bool {
-    names.iter().any(|name| name == key)
-}
-
 /// Of a key that is repeated, the last value stands.
-fn in_order(mut members: Shared<'_>) -> Shared<'_> {
+fn in_order(mut members: SharedKeys<'_>) -> SharedKeys<'_> {
     members.reverse();
     members.sort_by(|a, b| a.0.cmp(&b.0));
     members.dedup_by(|a, b| a.0 == b.0);
@@ -69,8 +106,9 @@ fn in_order(mut members: Shared<'_>) -> Shared<'_> {
 }
 
 /// Writes `inner`, and what only `outer` has. Objects that both have are merged likewise.
-fn merge(outer: &Shared<'_>, inner: &str, out: &mut String) {
-    let (mut object, mut taken) = (Object::new(out), SmallVec::<[_; 16]>::from_elem(false, outer.len()));
+fn merge(outer: &SharedKeys<'_>, inner: &str, out: &mut String) {
+    let mut object = Object::new(out);
+    let mut taken = SmallVec::<[_; 16]>::from_elem(false, outer.len());
     for (key, value) in json::members(inner).filter(|(_, value)| !matches!(*value, "null" | "\"\"")) {
         let shared = outer.binary_search_by(|(other, _)| other.cmp(&key)).ok();
         match shared.filter(|&at| !std::mem::replace(&mut taken[at], true)).map(|at| outer[at].1) {
@@ -80,14 +118,18 @@ fn merge(outer: &Shared<'_>, inner: &str, out: &mut String) {
             _ => object.json(&key, value),
         }
     }
-    outer.iter().zip(taken).filter(|(_, taken)| !taken).for_each(|((key, value), _)| object.json(key, value));
+    for ((key, value), _) in outer.iter().zip(taken).filter(|(_, taken)| !taken) {
+        object.json(key, value);
+    }
 }
 
 /// The event with its packed values written out, and with `properties` if it has them under another name.
 fn plain(shape: &Shape, event: &str) -> String {
-    let (mut out, mut copied) = (String::with_capacity(event.len() * 2), 0);
+    let mut out = String::with_capacity(event.len() * 2);
+    let mut copied = 0;
     // The best name so far, by its place among the shape's, and the JSON under it.
-    let (mut properties, mut has_own) = (None::<(usize, String)>, false);
+    let mut properties = None::<(usize, String)>;
+    let mut has_own = false;
     for (key, mut value) in json::members(event) {
         let is_pairs = is_among(&key, &shape.key_value_fields);
         if (is_pairs || is_among(&key, &shape.json_fields))
@@ -104,10 +146,11 @@ fn plain(shape: &Shape, event: &str) -> String {
             value = &out[written..];
         }
         has_own |= key == "properties" && value != "null";
-        let better = shape.properties.iter().enumerate().take(properties.as_ref().map_or(usize::MAX, |best| best.0));
-        let found =
-            better.filter_map(|(place, path)| Some((place, json::find_under(&key, value, path)?.to_owned()))).next();
-        properties = found.or(properties);
+        let mut better =
+            shape.properties.iter().enumerate().take(properties.as_ref().map_or(usize::MAX, |best| best.0));
+        if let Some(found) = better.find_map(|(place, name)| Some((place, properties_under(&key, value, name)?))) {
+            properties = Some(found);
+        }
     }
     out.push_str(event[copied..].trim_end());
     if let Some((_, properties)) = properties.filter(|_| !has_own) {
@@ -117,11 +160,20 @@ fn plain(shape: &Shape, event: &str) -> String {
     out
 }
 
+/// The JSON that one of [`Shape::properties`] names, if it is in this member of the event.
+fn properties_under(key: &str, value: &str, name: &str) -> Option<String> {
+    match name.strip_suffix('*') {
+        Some(prefix) if key.starts_with(prefix) => structure(value).map(Cow::into_owned),
+        _ => json::find_under(key, value, name).map(str::to_owned),
+    }
+}
+
 /// Writes a list of `{"key", "value"}` as an object. Of a value such as `{"int_value": 7}`, the typed part stands.
 fn pairs(list: &str, out: &mut String) {
     let mut object = Object::new(out);
     for pair in json::items(list) {
-        let (mut key, mut value) = (None, None);
+        let mut key = None;
+        let mut value = None;
         for (name, json) in json::members(pair).filter(|(_, json)| *json != "null") {
             match &*name {
                 "key" => key = json::text_of(json),

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use arrow_array::RecordBatch;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
-use super::{csv, stream::Stream};
+use super::csv;
 use crate::decode::seek::{is, u8x16};
 use crate::decode::{MAX_RECORD_BYTES, json};
 
@@ -36,24 +36,24 @@ pub enum Ending {
 
 /// A place in a file. In Parquet, both count rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Position {
+pub struct FilePosition {
     pub offset: u64,
     /// From 0.
     pub line: u64,
 }
 
 #[derive(Debug, Default)]
-pub struct Chunk {
+pub struct FileChunk {
     /// Longer than `length`, so that it need not be zeroed for each read.
     buffer: Vec<u8>,
     length: usize,
     pub rows: Option<RecordBatch>,
-    pub start: Position,
+    pub start: FilePosition,
     /// The offset after it. A line past the limit is kept only in part.
     pub end: u64,
 }
 
-impl Chunk {
+impl FileChunk {
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.length]
     }
@@ -71,24 +71,24 @@ fn lines_in(bytes: &[u8]) -> u64 {
     }
 }
 
-pub struct Cutter {
-    stream: Stream,
+pub struct Chunker {
+    stream: Box<dyn Read + Send>,
     pub framing: Framing,
     ending: Ending,
     /// Read, and not yet handed out.
     carried: Vec<u8>,
-    next: Position,
+    next: FilePosition,
     ended: bool,
 }
 
-impl Cutter {
-    pub fn new(stream: Stream, framing: Framing, ending: Ending, offset: u64) -> Self {
-        Self { stream, framing, ending, carried: Vec::new(), next: Position { offset, line: 0 }, ended: false }
+impl Chunker {
+    pub fn new(stream: Box<dyn Read + Send>, framing: Framing, ending: Ending, offset: u64) -> Self {
+        Self { stream, framing, ending, carried: Vec::new(), next: FilePosition { offset, line: 0 }, ended: false }
     }
 
     /// The start of the text, which is still to be handed out.
     pub fn head(&mut self) -> Result<&[u8]> {
-        let mut chunk = Chunk::default();
+        let mut chunk = FileChunk::default();
         let shows_format = |head: &[u8]| lines_in(head) > u64::from(!head.starts_with(b"{"));
         while !self.ended && chunk.length < CHUNK_BYTES {
             if self.ending == Ending::Trickling && shows_format(chunk.bytes()) {
@@ -108,10 +108,12 @@ impl Cutter {
     }
 
     /// Returns false at the end.
-    pub fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
+    pub fn next(&mut self, chunk: &mut FileChunk) -> Result<bool> {
         chunk.buffer.resize(chunk.buffer.len().max(self.carried.len()), 0);
         chunk.buffer[..self.carried.len()].copy_from_slice(&self.carried);
-        (chunk.length, chunk.rows, chunk.start) = (self.carried.len(), None, self.next);
+        chunk.length = self.carried.len();
+        chunk.rows = None;
+        chunk.start = self.next;
         self.carried.clear();
         let mut wanted = CHUNK_BYTES;
         let mut whole = if self.ending == Ending::Trickling { self.whole_records(chunk.bytes()) } else { 0 };
@@ -129,7 +131,7 @@ impl Cutter {
         Ok(whole > 0)
     }
 
-    fn hand_out(&mut self, chunk: &mut Chunk, length: usize) {
+    fn hand_out(&mut self, chunk: &mut FileChunk, length: usize) {
         self.carried.extend_from_slice(&chunk.bytes()[length..]);
         chunk.length = length;
         self.next.offset += length as u64;
@@ -137,11 +139,12 @@ impl Cutter {
         chunk.end = self.next.offset;
     }
 
-    fn fill(&mut self, chunk: &mut Chunk, wanted: usize) -> Result<()> {
+    fn fill(&mut self, chunk: &mut FileChunk, wanted: usize) -> Result<()> {
         chunk.buffer.resize(chunk.buffer.len().max(wanted), 0);
         while !self.ended && chunk.length < wanted {
             let count = self.stream.read(&mut chunk.buffer[chunk.length..wanted])?;
-            (chunk.length, self.ended) = (chunk.length + count, count == 0);
+            chunk.length += count;
+            self.ended = count == 0;
             if self.ending == Ending::Trickling {
                 break;
             }
@@ -163,7 +166,7 @@ impl Cutter {
     }
 
     /// Hands out the first line, or as much of it as shows that it is too long.
-    fn oversized(&mut self, chunk: &mut Chunk) -> Result<bool> {
+    fn oversized(&mut self, chunk: &mut FileChunk) -> Result<bool> {
         if self.framing == Framing::Objects {
             bail!(
                 "the JSON value that starts near line {} is never closed, or is over the limit of 16 MiB: \
@@ -171,7 +174,7 @@ impl Cutter {
                 self.next.line + 1
             );
         }
-        let mut rest = Chunk::default();
+        let mut rest = FileChunk::default();
         if let Some(end) = memchr2(b'\n', b'\r', chunk.bytes()) {
             self.hand_out(chunk, end + 1);
             return Ok(true);
@@ -182,7 +185,8 @@ impl Cutter {
             let end = memchr2(b'\n', b'\r', rest.bytes());
             let length = end.unwrap_or(rest.length);
             self.hand_out(&mut rest, length);
-            (chunk.end, rest.length) = (rest.end, 0);
+            chunk.end = rest.end;
+            rest.length = 0;
             if end.is_some() {
                 return Ok(true);
             }
@@ -216,7 +220,10 @@ pub fn objects(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, bool)> {
 
 /// Sixteen bytes at a time, each a bit in a mask.
 fn object_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let (mut depth, mut in_string, mut is_escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    // These two carry over from one block to the next.
+    let mut in_string = false;
+    let mut is_escaped = false;
     for at in (start..bytes.len()).step_by(16) {
         let block = u8x16::from_array(
             bytes[at..]
@@ -225,14 +232,17 @@ fn object_end(bytes: &[u8], start: usize) -> Option<usize> {
                 .unwrap_or_else(|| std::array::from_fn(|lane| bytes.get(at + lane).copied().unwrap_or(0))),
         );
         let mask = |byte| is(block, byte).to_bitmask();
-        let (mut escaped, mut backslashes) = (u32::from(is_escaped), mask(b'\\'));
+        let mut escaped = u32::from(is_escaped);
+        let mut backslashes = mask(b'\\');
         while let Some(lane) = NonZero::new(backslashes & !escaped).map(|lanes| lanes.trailing_zeros()) {
-            (escaped, backslashes) = (escaped | 2 << lane, backslashes & u32::MAX << (lane + 1));
+            escaped |= 2 << lane;
+            backslashes &= u32::MAX << (lane + 1);
         }
         // Each quote flips the lanes from its own on.
         let quotes = (mask(b'"') & !escaped) ^ u32::from(in_string);
         let strings = [1, 2, 4, 8].iter().fold(quotes, |strings, shift| strings ^ strings << shift);
-        (in_string, is_escaped) = (strings >> 15 & 1 != 0, escaped >> 16 != 0);
+        in_string = strings >> 15 & 1 != 0;
+        is_escaped = escaped >> 16 != 0;
 
         let mut braces = (mask(b'{') | mask(b'}')) & !strings;
         while let Some(lane) = NonZero::new(braces).map(|braces| braces.trailing_zeros() as usize) {
@@ -248,17 +258,21 @@ fn object_end(bytes: &[u8], start: usize) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
-    #[test]
-    fn an_object_ends_where_json_says_wherever_its_escapes_fall() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..2000 {
-            let mut text =
-                || String::from_iter((0..rng.usize(..40)).map(|_| rng.choice(['"', '\\', '{', '}', 'a']).unwrap()));
-            let object = serde_json::json!({text(): {text(): text()}, "last": text()}).to_string();
-            assert_eq!(object_end(format!(" {object},{{}}").as_bytes(), 1), Some(1 + object.len()), "{object}");
-            assert_eq!(object_end(&object.as_bytes()[..object.len() - 1], 0), None, "{object}");
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn an_object_ends_where_json_says_wherever_its_escapes_fall(
+            [outer, inner, value, last] in prop::array::uniform4(r#"["\\{}a]{0,40}"#),
+        ) {
+            let object = serde_json::json!({outer: {inner: value}, "last": last}).to_string();
+            let followed = format!(" {object},{{}}");
+            prop_assert_eq!(object_end(followed.as_bytes(), 1), Some(1 + object.len()));
+            prop_assert_eq!(object_end(&object.as_bytes()[..object.len() - 1], 0), None);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::decode::seek::{is, seek};
 
 /// The cells of one row, as spans of the text that was split.
 #[derive(Debug, Default)]
-pub struct Row {
+pub struct CsvRow {
     pub cells: Vec<Range<usize>>,
     /// The cells that hold doubled quotes.
     escaped: Vec<usize>,
@@ -18,7 +18,7 @@ pub struct Row {
     pub well_formed: bool,
 }
 
-impl Row {
+impl CsvRow {
     /// Splits the row at `at`. Returns the position of its line end, or `None` if the text ends within quotes.
     #[inline(always)]
     pub fn split(&mut self, bytes: &[u8], mut at: usize, separator: u8) -> Option<usize> {
@@ -86,9 +86,11 @@ impl Row {
             return text;
         }
         scratch.clear();
-        let (mut escaped, mut marks) = (self.escaped.drain(..).peekable(), marks.iter().peekable());
+        let mut escaped = self.escaped.drain(..).peekable();
+        let mut marks = marks.iter().peekable();
         for (column, cell) in self.cells.iter_mut().enumerate() {
-            let (start, raw) = (scratch.len(), &text[cell.clone()]);
+            let start = scratch.len();
+            let raw = &text[cell.clone()];
             let number =
                 marks.next_if(|(marked, _)| *marked == column).and_then(|(_, mark)| numbers::plain(raw, *mark));
             let unescaped = escaped.next_if_eq(&column).map(|_| raw.replace("\"\"", "\""));
@@ -108,11 +110,12 @@ pub fn whole_rows(bytes: &[u8], separator: u8) -> usize {
     let mut limit = line_end(bytes).unwrap_or(0);
     loop {
         let outside = last_outside(&bytes[..limit], separator);
-        let (mut at, mut whole) = (outside, 0);
+        let mut at = outside;
+        let mut whole = 0;
         while let Some(rest) = bytes.get(at..) {
             let opening = memchr::memchr_iter(b'"', rest).find(|&quote| opens(bytes, at + quote, separator));
             whole = line_end(&rest[..opening.unwrap_or(rest.len())]).map_or(whole, |end| at + end + 1);
-            match opening.and_then(|opening| Row::default().closing_quote(bytes, at + opening + 1)) {
+            match opening.and_then(|opening| CsvRow::default().closing_quote(bytes, at + opening + 1)) {
                 Some(close) => at = close + 1,
                 None => break,
             }
@@ -147,18 +150,22 @@ fn last_outside(mut bytes: &[u8], separator: u8) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
-    #[test]
-    fn the_shortcut_cuts_where_splitting_every_row_does() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let text: Vec<u8> = (0..random.usize(..60)).map(|_| b"\"\",,\n\r aab"[random.usize(..10)]).collect();
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 10_000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_shortcut_cuts_where_splitting_every_row_does(
+            text in prop::collection::vec(prop::sample::select(&b"\"\",,\n\r aab"[..]), 0..60),
+        ) {
             let mut whole = 0;
-            while let Some(end) = Row::default().split(&text, whole, b',').filter(|end| *end < text.len()) {
+            while let Some(end) = CsvRow::default().split(&text, whole, b',').filter(|end| *end < text.len()) {
                 whole = end + 1;
             }
-            assert_eq!(whole_rows(&text, b','), whole, "{:?}", String::from_utf8_lossy(&text));
+            prop_assert_eq!(whole_rows(&text, b','), whole);
         }
     }
 }

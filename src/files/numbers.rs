@@ -23,3 +23,11 @@ pub fn plain(text: &str, mark: char) -> Option<String> {
     (groups.iter().chain(&fraction).all(is_digits) && (groups.len() == 1 || is_grouped))
         .then(|| [sign, &groups.concat(), fraction.map_or("", |_| "."), fraction.unwrap_or_default()].concat())
 }
+
+/// The length of the `.0` or `.00` that ends a whole number; 0 for any other text.
+#[inline(always)]
+pub fn zero_fraction(text: &[u8]) -> usize {
+    let Some(whole) = text.strip_suffix(b".0").or_else(|| text.strip_suffix(b".00")) else { return 0 };
+    let digits = whole.strip_prefix(b"-").unwrap_or(whole);
+    if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) { text.len() - whole.len() } else { 0 }
+}

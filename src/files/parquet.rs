@@ -12,20 +12,20 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
-use super::chunks::{Chunk, Position};
+use super::chunks::{FileChunk, FilePosition};
 use crate::decode::json::{self, Object};
 use crate::decode::typed;
 
 const BATCH_ROWS: usize = 256;
 
-pub struct Rows {
+pub struct ParquetRows {
     batches: ParquetRecordBatchReader,
     pub columns: Vec<String>,
     pub total: u64,
     pub next: u64,
 }
 
-impl Rows {
+impl ParquetRows {
     pub fn open(file: File, skip: u64) -> Result<Self> {
         let footer = ParquetMetaDataReader::new().parse_and_finish(&file)?;
         let options = ArrowReaderOptions::new().with_schema(parquet_schema(&footer)?.into());
@@ -41,9 +41,9 @@ impl Rows {
         })
     }
 
-    pub fn next(&mut self, chunk: &mut Chunk) -> Result<bool> {
+    pub fn next(&mut self, chunk: &mut FileChunk) -> Result<bool> {
         chunk.rows = self.batches.next().transpose()?;
-        chunk.start = Position { offset: self.next, line: self.next };
+        chunk.start = FilePosition { offset: self.next, line: self.next };
         self.next += chunk.rows.as_ref().map_or(0, RecordBatch::num_rows) as u64;
         chunk.end = self.next;
         Ok(chunk.rows.is_some())

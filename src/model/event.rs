@@ -18,11 +18,14 @@ pub struct Event<'a> {
     pub event_type: &'a str,
     /// Where the event stands in its user's timeline.
     pub time: Millis,
-    /// The `timestamp` as sent, which `time` equals unless it is absent or came from a fast clock.
+    /// The time that the event's copies share: the `timestamp` as sent or, under some presets, the device's own time.
+    /// Where `time` is another, copies may stand at other times.
     pub sent: Option<Millis>,
     /// What the event shows of the stream's clock: `time`, but no later than its receipt.
     pub clock: Millis,
     pub id: Option<&'a str>,
+    /// For an event that is read back from a stored file, which keeps this in place of its id.
+    pub stored_fingerprint: Option<u64>,
     /// The fields that the decoder was asked for, in the order asked.
     pub values: &'a Values,
     /// The whole event as a JSON object. Empty if the source has no such form at hand.
@@ -50,8 +53,13 @@ impl<'a> Event<'a> {
     /// Equal for the copies of one event among a user's events; 0 for an event with no id, which has no copies.
     #[inline]
     pub fn fingerprint(&self) -> u64 {
-        self.id.map_or(0, |id| {
-            let seed = xxh3_64(self.event_type.as_bytes()) ^ self.sent.unwrap_or(Millis::MIN) as u64;
+        self.stored_fingerprint.unwrap_or_else(|| Self::fingerprint_of(self.id, self.event_type, self.sent))
+    }
+
+    #[inline]
+    pub fn fingerprint_of(id: Option<&str>, event_type: &str, sent: Option<Millis>) -> u64 {
+        id.map_or(0, |id| {
+            let seed = xxh3_64(event_type.as_bytes()) ^ sent.unwrap_or(Millis::MIN) as u64;
             xxh3_64_with_seed(id.as_bytes(), seed).max(1)
         })
     }

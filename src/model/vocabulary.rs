@@ -1,6 +1,6 @@
 //! The event types and fields that a tenant's events really have, and the warnings about those that they lack.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -59,7 +59,7 @@ impl Vocabulary {
         self.is_partial |= other.is_partial;
     }
 
-    /// A warning for each name in the funnel or the query that no event has had.
+    /// A warning for each name in the funnel or the query that no event has had, or that events also spell otherwise.
     pub fn warnings(&self, funnel: &Funnel, query: &Query) -> Vec<String> {
         let lacks_type = |name: &&String| *name != "*" && self.lacks(&self.event_types, name);
         let lacks_field = |name: &&String| {
@@ -81,7 +81,19 @@ impl Vocabulary {
         if let more @ 1.. = types.len() + fields.len() - warnings.len() {
             warnings.push(format!("{more} more event types and fields were never seen."));
         }
+        warnings.extend(self.near_misses(funnel).take(MAX_WARNINGS.saturating_sub(warnings.len())));
         warnings
+    }
+
+    /// Types are compared exactly, so a funnel with the step `view` misses the events of `View`, `view ` and `view.`.
+    fn near_misses(&self, funnel: &Funnel) -> impl Iterator<Item = String> {
+        let named: BTreeSet<_> = funnel.event_types().collect();
+        let seen = named.iter().filter(|name| self.event_types.contains(**name));
+        let by_letters: BTreeMap<_, _> = seen.map(|name| (letters(name), *name)).collect();
+        self.event_types.iter().filter(move |other| !named.contains(other)).filter_map(move |other| {
+            let name = by_letters.get(&letters(other))?;
+            Some(format!("The event type {other:?} was also seen, and does not count as {name:?}."))
+        })
     }
 
     /// `false` too for a name that might have been seen and not kept.
@@ -95,6 +107,17 @@ impl Vocabulary {
 
 fn add(names: &mut BTreeSet<String>, name: &str) -> bool {
     Vocabulary::has_room(names.len(), name) && !names.contains(name) && names.insert(name.to_owned())
+}
+
+/// A name without its letter case, its spacing and a final stop.
+fn letters(name: &str) -> String {
+    let is_spacing = |letter: &char| letter.is_whitespace() || matches!(letter, '_' | '-');
+    name.trim_end()
+        .trim_end_matches('.')
+        .chars()
+        .filter(|letter| !is_spacing(letter))
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 fn bare(name: &str) -> &str {

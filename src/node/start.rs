@@ -54,7 +54,7 @@ pub struct Setup {
 impl Node {
     /// Connects to everything, waiting for Kafka if need be. Counting begins when the future is run; it ends, after the
     /// last checkpoints, when the process is told to stop or cannot go on.
-    pub async fn start(setup: Setup) -> Result<(Self, impl Future<Output = Result<()>>)> {
+    pub async fn start(mut setup: Setup) -> Result<(Self, impl Future<Output = Result<()>>)> {
         metrics::register();
         Decoder::new(&setup.events, &[])?;
         let lock = lock(&setup.live.state_dir)?;
@@ -85,6 +85,7 @@ impl Node {
             let (settings, events) = (settings.clone(), setup.events.clone());
             blocking(move || refuse_split_users(&settings, &events)).await?;
         }
+        setup.events.format_1_clock = history::format_1_clock(store.base()).await?;
         metrics::PARTITIONS.set(store.partitions().into());
         let catalog = Catalog::open(&store, setup.live.funnels.as_deref()).await?;
         let (definitions, stores_events) = (catalog.clone(), setup.history.enabled);

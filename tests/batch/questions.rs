@@ -106,6 +106,7 @@ impl Source for Crowd {
             for (time, event_type) in (START..).zip(kinds) {
                 let (tenant, sent) = ("default", Some(time));
                 collector.push(&Event {
+                    stored_fingerprint: None,
                     tenant,
                     user,
                     anonymous: false,

@@ -61,3 +61,29 @@ fn each_failure_is_named_and_stops_no_other_check() {
     assert_says(&outcome, false, &["FAILED   funnels", "FAILED   redis", "FAILED   events"]);
     assert!(!outcome.stdout.contains("hunter2"));
 }
+
+#[test]
+fn a_topics_vendor_is_recognised_and_its_flags_are_printed() {
+    let topic = Kafka::shared().topic(1);
+    for event in shop_events() {
+        let row = json!({"type": "track", "anonymousId": event["user_id"], "event": event["event_type"], "timestamp": event["timestamp"]});
+        topic.send("u", json!({"schema": {}, "payload": row}).to_string());
+    }
+    topic.send_record(topic.record().key(b"gone"));
+    topic.flush();
+    let (source, advice) = (topic.flags.join(" "), "--envelope connect --preset segment");
+    assert_says(&check(&source, "buy"), false, &[&format!("look as if they need {advice}\n"), "FAILED   events"]);
+    let findings = ["ok       mapping: Reading the user from \"anonymousId\"", "8 of 8"];
+    assert_says(&check(&format!("{source} {advice}"), "buy"), true, &findings);
+    let misspelt = check(&format!("{source} {advice} --user-field userID"), "buy");
+    assert_says(&misspelt, false, &["FAILED   mapping: no record has the field \"userID\""]);
+}
+
+#[test]
+fn the_column_of_the_steps_and_an_outsized_id_are_named() {
+    let scratch = Scratch::new();
+    let rows: String = (0..100).map(|row| format!("{},ui,view,{}\n", row.max(49), 1_712_397_600 + row)).collect();
+    let events = scratch.write("events.csv", format!("user_id,event_type,event's name,timestamp\n{rows}"));
+    let findings = [r"need --event-field 'event'\''s name'", "The user id \"49\" has about 50% of the events"];
+    assert_says(&check(&format!("--events {events}"), "view"), true, &findings);
+}

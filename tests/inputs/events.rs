@@ -64,7 +64,7 @@ fn each_rejection_has_its_reason() {
     assert_eq!(one(&format!("{BASE},")), "malformed");
     assert_eq!((one(&nested(64))["type"].take(), one(&nested(65))), (json!("a"), json!("too_deep")));
     assert_eq!((one(&sized(1 << 20))["type"].take(), one(&sized((1 << 20) + 1))), (json!("a"), json!("too_large")));
-    for record in [&b""[..], b"[1, 2]", b"{\"user_id\": \"\xff\"}", b"\0", b"{} {}"] {
+    for record in [&b" "[..], b"[1, 2]", b"{\"user_id\": \"\xff\"}", b"\0", b"{} {}"] {
         assert_eq!(decode("", &[], record), ["malformed"]);
     }
 }
@@ -99,10 +99,58 @@ fn a_value_has_one_text() {
 }
 
 #[test]
+fn mongodbs_typed_values_are_their_texts() {
+    let members = r#""_id": {"$oid": "65f1"}, "n": { "$numberLong": "7" }, "price": {"$numberDecimal": "49.00"},
+        "tags": [{"$oid": "a"}], "other": {"$oid": "a", "more": 1}"#;
+    assert_eq!(
+        values(members, &["_id", "_id.$oid", "n", "price", "tags", "other"]),
+        json!(["65f1", "65f1", "7", "49", ["a"], {}])
+    );
+    for date in [r#""2024-04-06T10:00:00Z""#, r#"{"$numberLong": "1712397600000"}"#, "1712397600000"] {
+        let event = one(&format!(r#""user_id": {{"$oid": "u"}}, "event_type": "a", "timestamp": {{"$date": {date}}}"#));
+        assert_eq!((&event["who"], &event["time"]), (&json!("default/u"), &json!("2024-04-06T10:00:00Z")));
+    }
+}
+
+#[test]
+fn a_tombstone_is_neither_an_event_nor_rejected() {
+    assert!(decode("", &[], "").is_empty());
+    assert!(decode("envelope = 'connect'", &[], r#"{"schema": null, "payload": null}"#).is_empty());
+}
+
+/// The numbers are those that the binary of 0.1.0 wrote into its stores.
+#[test]
+fn a_store_of_format_1_knows_its_mapping() {
+    #[rustfmt::skip]
+    let stored = [
+        ("", 10885567227078175177),
+        ("preset = 'segment'", 12010280768849064686),
+        ("preset = 'rudderstack'", 12010280768849064686),
+        ("preset = 'jitsu'", 12010280768849064686),
+        ("preset = 'posthog'", 12777512276361405161),
+        ("preset = 'amplitude'", 15494980421291487550),
+        ("preset = 'mixpanel'", 8047247413503783935),
+        ("preset = 'snowplow'", 16233299614428460792),
+        ("preset = 'ga4'", 10452010485495520727),
+        ("preset = 'posthog'\ntime_field = 'ts'\ntenant_field = []", 8385754255601440180),
+        ("placeholder_ids = ['B', 'a']\ntimezone = 'Asia/Tokyo'\ntime_format = 'dmy'\nmax_clock_skew = '5m'", 5059612103760261639),
+        ("user_field = ['a', 'b']\nanonymous_field = 'c'\nevent_field = 'd'\nid_field = 'e'\nreceived_field = 'f'\n\
+          default_tenant = 'g'", 3876545309813332375),
+        ("events_field = 'a'\njson_fields = ['b']\nkey_value_fields = ['c']\nproperties_field = 'd'\n\
+          aliases = { z = 'y', x = 'w' }", 5765632601312725646),
+    ];
+    for (toml, fingerprint) in stored {
+        assert_eq!(settings(toml).fingerprint(), fingerprint, "{toml}");
+    }
+}
+
+#[test]
 fn the_fingerprint_follows_meaning() {
     let standard = Settings::default().fingerprint();
-    assert_eq!(settings("user_field = 'user_id'\nregistry.url = 'http://127.0.0.1'").fingerprint(), standard);
-    for change in ["user_field = 'uid'", "preset = 'ga4'", "timezone = 'Asia/Tokyo'", "placeholder_ids = []"] {
+    let same =
+        "user_field = 'user_id'\nregistry = { url = 'http://127.0.0.1', reject_schemas = [7] }\nencoding = 'gbk'";
+    assert_eq!(settings(same).fingerprint(), standard);
+    for change in ["user_field = 'uid'", "envelope = 'connect'", "timezone = 'Asia/Tokyo'", "placeholder_ids = []"] {
         assert_ne!(settings(change).fingerprint(), standard, "{change}");
     }
 }

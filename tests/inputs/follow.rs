@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
+use apache_avro::Codec;
 use funneld::decode::Decoder;
 use funneld::files::Follower;
 use serde_json::json;
 
-use crate::rig::{SHOP, decoded, gzip, ndjson, settings, shop_events, users};
+use crate::packed::{avro, zipped_shop};
+use crate::rig::{SHOP, decoded, gzip, ndjson, settings, shop_events, users, zip};
 use crate::support::{Funneld, Scratch, wait_for};
 
 /// The users of up to `most` records that are there now.
@@ -46,7 +48,13 @@ fn a_cursor_resumes_at_any_record_of_any_format() {
     let utf16 = format!("\u{feff}{SHOP}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts =
         [format!("\u{feff}title\n{SHOP}"), ndjson(&events).trim_end().to_owned(), format!("{:#}", json!(events))];
-    for bytes in texts.map(String::into_bytes).into_iter().chain([gzip(SHOP), utf16, crate::formats::parquet()]) {
+    for bytes in texts.map(String::into_bytes).into_iter().chain([
+        gzip(SHOP),
+        utf16,
+        crate::formats::parquet(),
+        zipped_shop(),
+        avro(Codec::Snappy),
+    ]) {
         let (scratch, mut found, mut cursor) = (Scratch::new(), Vec::new(), None);
         let path = scratch.write("events", bytes);
         for _ in 0..10 {
@@ -104,4 +112,33 @@ fn run_counts_a_table_as_analyze_does() {
     let pod = Funneld::run().args(["--events", &path]).funnels(&funnel).start();
     pod.wait_until_read(8);
     assert_eq!(users(&pod.query(&json!({"funnel_id": "f", "source": "realtime"}))), [3, 2, 1]);
+}
+
+#[test]
+fn an_archive_of_many_files_is_read_once_though_it_is_renamed() {
+    let scratch = Scratch::new();
+    let members: Vec<_> = (0..300).map(|number| (format!("{number:03}"), event(&number.to_string()))).collect();
+    let members: Vec<_> = members.iter().map(|(name, text)| (name.as_str(), text.as_bytes())).collect();
+    let path = scratch.write("export.zip", zip(&members));
+    let mut follower = Follower::open(&[scratch.path("")], &settings(""), None).unwrap();
+    assert_eq!(read(&mut follower, 299).len(), 299);
+
+    fs::rename(path, scratch.path("renamed.zip")).unwrap();
+    let mut follower = Follower::open(&[scratch.path("")], &settings(""), Some(&follower.cursor())).unwrap();
+    assert_eq!(read(&mut follower, 1000), ["299"]);
+}
+
+#[test]
+fn a_cursor_of_format_1_resumes_under_todays_defaults() {
+    let scratch = Scratch::new();
+    let read_before = "User,anonymous_id,event_type,timestamp\nana,,a,1\n";
+    let path = fs::canonicalize(scratch.write("events", format!("{read_before}NA,d,a,2\n"))).unwrap();
+    let head = (read_before.len(), xxhash_rust::xxh3::xxh3_64(read_before.as_bytes()));
+    let table = json!({"separator": 44, "columns": ["User", "anonymous_id", "event_type", "timestamp"], "marks": []});
+    let recognised = json!({"user_field": ["User"], "placeholder_ids": ["undefined"], "time_format": "auto",
+        "max_clock_skew": "1h", "registry": {"url": null, "username": null, "password": null, "ca_file": null}});
+    let cursor = json!({"files": {path.to_str().unwrap(): {"head": head, "layout": 0, "offset": read_before.len()}},
+        "vanished": [], "layouts": [{"format": {"Table": table}, "settings": recognised}]});
+    let mut follower = Follower::open(&[&path], &settings(""), Some(cursor.to_string().as_bytes())).unwrap();
+    assert_eq!(read(&mut follower, 100), ["?d"]);
 }

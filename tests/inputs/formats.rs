@@ -141,11 +141,11 @@ fn parquet_as_spark_writes_it_with_instants_in_int96_and_with_uuids() {
     column!(ByteArrayType, "view");
     // The start of 2024-04-06, as a Julian day.
     column!(Int96Type, vec![0, 0, 2_460_407]);
-    column!(FixedLenByteArrayType, vec![0; 16]);
+    column!(FixedLenByteArrayType, vec![1; 16]);
     group.close().unwrap();
 
     let flags = "--steps view --timezone America/New_York --who view --format json";
     let user = analyze(file.into_inner().unwrap(), flags).json()["users"][0].take();
     assert_eq!(user["entered_at"], "2024-04-06T00:00:00Z");
-    assert_eq!(user["user_id"], "00000000-0000-0000-0000-000000000000");
+    assert_eq!(user["user_id"], "01010101-0101-0101-0101-010101010101");
 }

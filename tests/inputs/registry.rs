@@ -17,6 +17,21 @@ const PROTO: &str = r#"syntax = "proto3"; package shop;
         int64 user_id = 1 [(confluent.field_meta) = {doc: "who"}]; string event_type = 2;
         google.protobuf.Timestamp timestamp = 3; Plan plan = 4; int64 received_at = 5; double price = 6; } }
     message Last { string anonymous_id = 1; string event_type = 2; int64 timestamp = 3; }"#;
+const LOOSE_AVRO: &str = r#"{"type": "record", "name": "Page-View", "namespace": "com.acme-shop", "fields": [
+    {"name": "user_id", "type": ["null", {"type": "string", "logicalType": "uuid"}], "default": ""},
+    {"name": "event_type", "type": {"type": "enum", "name": "Kind", "symbols": ["add-to-cart"]}},
+    {"name": "timestamp", "type": "long", "default": null}, {"name": "plan", "type": "string", "default": null}]}"#;
+const ORDER_PROTO: &str = r#"syntax = "proto3";
+    import "google/protobuf/any.proto"; import "confluent/type/decimal.proto"; import "google/type/money.proto";
+    import "google/type/calendar_period.proto"; import "google/type/color.proto"; import "google/type/date.proto";
+    import "google/type/datetime.proto"; import "google/type/dayofweek.proto"; import "google/type/decimal.proto";
+    import "google/type/expr.proto"; import "google/type/fraction.proto"; import "google/type/interval.proto";
+    import "google/type/latlng.proto"; import "google/type/localized_text.proto"; import "google/type/month.proto";
+    import "google/type/phone_number.proto"; import "google/type/postal_address.proto";
+    import "google/type/quaternion.proto"; import "google/type/timeofday.proto";
+    message Order { Context ctx = 1; string event_type = 2; int64 timestamp = 3; confluent.type.Decimal price = 4;
+        google.type.Money total = 5; google.protobuf.Any details = 6; }
+    message Context { int64 user_id = 1; string device = 2; }"#;
 
 fn document(path: &str) -> Option<Value> {
     let avro = json!({"type": "record", "name": "Event", "fields": [
@@ -33,6 +48,11 @@ fn document(path: &str) -> Option<Value> {
         }
         "/schemas/ids/2" => json!({"schemaType": "PROTOBUF", "schema": PROTO, "references": refers("plan.proto")}),
         "/schemas/ids/3" => json!({"schemaType": "JSON", "schema": "{}"}),
+        "/schemas/ids/4" => json!({"schema": LOOSE_AVRO}),
+        "/schemas/ids/5" => json!({"schemaType": "PROTOBUF", "schema": ORDER_PROTO}),
+        "/schemas/ids/6" => json!({"schemaType": "PROTOBUF", "schema": r#"import "unheard/of.proto";"#}),
+        // In the context of the subject `sales-value`, the number of an Avro schema is a JSON schema's.
+        "/schemas/ids/1 in sales" => json!({"schemaType": "JSON", "schema": "{}"}),
         "/subjects/Details/versions/1" => json!({"schema": details.to_string()}),
         "/subjects/plan.proto/versions/1" => {
             json!({"schema": r#"syntax = "proto3"; package shop; enum Plan { FREE = 0; PRO = 1; }"#})
@@ -40,6 +60,11 @@ fn document(path: &str) -> Option<Value> {
         "/schemas/types" => json!(["AVRO", "JSON", "PROTOBUF"]),
         _ => return None,
     })
+}
+
+fn in_context(uri: &Uri) -> String {
+    let is_sales = uri.query().is_some_and(|query| query.contains("subject=sales-value"));
+    format!("{}{}", uri.path(), if is_sales { " in sales" } else { "" })
 }
 
 pub struct Registry {
@@ -54,7 +79,7 @@ impl Registry {
         let (server, up) = (tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicBool::new(true)));
         let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (address, is_up) = (listener.local_addr().unwrap(), up.clone());
-        let answer = async move |uri: Uri, headers: HeaderMap| match document(uri.path()) {
+        let answer = async move |uri: Uri, headers: HeaderMap| match document(&in_context(&uri)) {
             _ if !is_up.load(Relaxed) => (StatusCode::BAD_GATEWAY, String::new()),
             _ if headers.get("authorization").is_none_or(|given| given != "Basic a2V5OnNlY3JldA==") => {
                 (StatusCode::UNAUTHORIZED, json!({"error_code": 401, "message": "Unauthorized"}).to_string())
@@ -161,4 +186,64 @@ fn a_partition_waits_for_the_registry() {
     pod.wait_until_read(1);
     let day = json!({"start": "2024-04-06", "end": "2024-04-07"});
     assert_eq!(users(&pod.query(&json!({"funnel_id": "f", "time_range": day, "source": "realtime"}))), [1]);
+}
+
+#[test]
+fn avro_that_only_a_registry_would_accept() {
+    let registry = Registry::start();
+    let mut decoder = registry.decoder();
+    let uuid = "0A1B2C3D-0000-4000-8000-00000000000F";
+    for (sent, read) in [(uuid, uuid.to_lowercase()), ("no uuid", "no uuid".to_owned())] {
+        let value = framed(4, &[&[2, 2 * sent.len() as u8], sent.as_bytes(), b"\0\x0a\x06pro"].concat());
+        let expected = format!(r#"default/{read} | add-to-cart | 1970-01-01T00:00:05Z | - | ["pro",null]"#);
+        assert_eq!(lines(&mut decoder, &value, None), [expected]);
+    }
+}
+
+#[test]
+fn protobuf_with_imports_that_serializers_leave_out_and_an_unset_nested_id() {
+    let registry = Registry::start();
+    let mapping = format!("user_field = 'ctx.user_id'\nanonymous_field = 'ctx.device'\n{}", registry.toml);
+    let mut decoder = Decoder::new(&settings(&mapping), &["price".to_owned(), "total.units".to_owned()]).unwrap();
+    let fields: [&[u8]; 6] = [
+        b"\0\x0a\x03\x12\x01d",
+        b"\x12\x03buy",
+        b"\x18\x05",
+        b"\x22\x06\x0a\x02\x13\x7e\x18\x02",
+        b"\x2a\x02\x10\x07",
+        b"\x32\x0b\x0a\x09x/Unknown",
+    ];
+    let expected = [r#"default/?d | buy | 1970-01-01T00:00:05Z | - | ["49.9","7"]"#];
+    assert_eq!(lines(&mut decoder, &framed(5, &fields.concat()), None), expected);
+}
+
+#[test]
+fn a_schemas_number_is_looked_up_in_its_topics_context() {
+    let registry = Registry::start();
+    let mut decoder = registry.decoder();
+    let json = framed(1, br#"{"user_id": 1, "event_type": "a", "timestamp": 5}"#);
+    let by_guid = [&[1], &GUID[..], &avro()].concat();
+    for (topic, value, event_type) in
+        [("sales", json, "a"), ("shop", framed(1, &avro()), "buy"), ("sales", by_guid, "buy")]
+    {
+        let record = Record { topic, ..Record::new(&value) };
+        eventually("the schema", || decoder.decode(record, NOW, |_| {}).ok());
+        assert_eq!(decoded(&mut decoder, record, 0)[0]["type"], event_type);
+    }
+}
+
+#[test]
+fn the_operator_can_reject_a_schema_that_cannot_be_read() {
+    let registry = Registry::start();
+    let value = framed(6, b"\0");
+    let mut stalled = registry.decoder();
+    eventually("the remedy", || {
+        let why = stalled.decode(Record::new(&value), NOW, |_| panic!("nothing may be emitted")).unwrap_err();
+        why.to_string().ends_with("add 6 to events.registry.reject_schemas").then_some(())
+    });
+    let rejecting = registry.toml.replace(" }", ", reject_schemas = [6, '11111111-1111-1111-1111-111111111111'] }");
+    let mut decoder = Decoder::new(&settings(&rejecting), &["plan".to_owned(), "price".to_owned()]).unwrap();
+    assert_eq!(lines(&mut decoder, &value, None), ["malformed"]);
+    assert_eq!(lines(&mut decoder, &[&[1], &GUID[..], &avro()].concat(), None), ["malformed"]);
+    assert!(lines(&mut decoder, &framed(1, &avro()), None)[0].contains("buy"));
 }

@@ -90,6 +90,21 @@ impl Outcome {
     }
 
     #[track_caller]
+    pub fn entries(&self) -> Vec<i64> {
+        self.json()["steps"].as_array().unwrap().iter().map(|step| step["entries"].as_i64().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_says(&self, words: &str) {
+        assert!(self.ok && self.stderr.contains(words), "expected {words:?} in:\n{}", self.stderr);
+    }
+
+    #[track_caller]
+    pub fn assert_no_warning(&self) {
+        assert!(self.ok && !self.stderr.contains("warning"), "{}", self.stderr);
+    }
+
+    #[track_caller]
     pub fn assert_refused(&self, cause: &str) {
         assert!(!self.ok && self.stderr.contains(cause), "expected {cause:?} in:\n{}{}", self.stdout, self.stderr);
     }
@@ -140,4 +155,13 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     encoder.write_all(bytes.as_ref()).unwrap();
     encoder.finish().unwrap()
+}
+
+pub fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }

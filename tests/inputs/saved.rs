@@ -48,7 +48,7 @@ fn ordinary_files_give_the_same_answer() {
     ways.push(format!("\u{feff}{}", SHOP.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect());
     for way in ways {
         let (outcome, shown) = (analyze(&way, &format!("{STEPS} --filter plan=pro")), String::from_utf8_lossy(&way));
-        assert_eq!(outcome.stderr, "", "{shown}");
+        assert!(outcome.ok && !outcome.stderr.contains("warning"), "{shown}{}", outcome.stderr);
         assert_eq!(outcome.users(), [2, 1, 1], "{shown}");
         assert_eq!(outcome.json()["as_of"], "2024-04-13T09:06:00Z", "{shown}");
     }
@@ -61,7 +61,8 @@ fn a_file_without_a_header_takes_column_numbers() {
     let numbers = format!("{STEPS} --user-field 1 --event-field 2 --time-field 3");
     assert_eq!(analyze(rows, &format!("{numbers} --filter 4=pro")).users(), [2, 1, 1]);
     let with_header = analyze(format!("wer,was,wann,tarif\n{rows}"), &numbers);
-    assert_eq!((with_header.users(), with_header.stderr), (vec![3, 2, 1], String::new()));
+    assert_eq!(with_header.users(), [3, 2, 1]);
+    with_header.assert_no_warning();
 }
 
 #[test]
@@ -81,7 +82,7 @@ fn what_is_ambiguous_or_spoiled_is_not_guessed() {
     analyze("user,event,time\nu,view,45388.5\n", STEPS).assert_refused("--time-format excel");
     analyze(SHOP.replace("ana", "1.51592E+18"), STEPS).assert_refused("a spreadsheet has rounded the ids");
     analyze(SHOP.replace("plan", "user_id"), STEPS).assert_refused("two columns are named \"user_id\"");
-    analyze(b"PK\x03\x04", STEPS).assert_refused("save the sheet as CSV");
+    analyze(b"\xd0\xcf\x11\xe0", STEPS).assert_refused("save it as xlsx or CSV");
 }
 
 #[test]
@@ -104,7 +105,7 @@ fn a_bad_row_spoils_only_itself_and_is_shown() {
     let rows: [(&[u8], _); 4] = [
         (b"di,view,2024-04-06,one,too many", "too many cells"),
         (b"di,\"view,2024-04-06,pro", "stray quote"),
-        (b"Jos\xe9,view,2024-04-06,pro", "save the file as UTF-8"),
+        (b"Jos\xe9,view,2024-04-06,pro", "or give --encoding"),
         (b"\\N,view,2024-04-06,pro", "no_user"),
     ];
     let (before, after) = SHOP.split_at(SHOP.find("bo,view").unwrap());

@@ -6,6 +6,7 @@ use funneld::model::Value;
 use serde_json::json;
 
 use crate::rig::{STEPS, analyze, decode, line, ndjson, settings};
+use crate::support::{Funneld, Kafka};
 
 /// The first record must also be recognised for what it is, and `plan` must be in each stored body.
 #[track_caller]
@@ -154,4 +155,128 @@ fn a_record_may_hold_one_visitors_events() {
     };
     let visits = [visit(0, &["view", "cart", "buy"]), visit(1, &["cart", "view"])];
     assert_eq!(analyze(ndjson(&visits), STEPS).users(), [2, 1, 1]);
+}
+
+#[test]
+fn of_a_repeated_key_in_ga4s_pairs_the_last_stands() {
+    let plan = |pairs: &str| {
+        let record = format!(r#"{{"event_name": "a", "event_timestamp": 5, "user_id": 1, "event_params": [{pairs}]}}"#);
+        decode("preset = 'ga4'", &["plan", "other"], record)[0]["values"].take()
+    };
+    assert_eq!(plan(r#"{"key": "other", "key": "plan", "value": 1, "value": {"int_value": 2}}"#), json!(["2", null]));
+    assert_eq!(plan(r#"{"key": "plan", "value": 1}, {"key": "plan", "value": 2}"#), json!(["2", null]));
+}
+
+/// An event as its vendor delivers it at this second after 10:00. The device's own time is `made`.
+fn delivery(preset: &str, id: &str, made: u32, second: u32) -> serde_json::Value {
+    let [made, at] = [made, second].map(|second| format!("2024-04-06T10:00:{second:02}Z"));
+    match preset {
+        "snowplow" => json!({"event_id": id, "domain_userid": "d", "event_name": "view", "dvce_created_tstamp": made,
+            "derived_tstamp": at, "collector_tstamp": at}),
+        "posthog" => json!({"uuid": id, "distinct_id": "u", "event": "view", "timestamp": at, "now": at,
+            "data": json!({"event": "view", "timestamp": made}).to_string()}),
+        _ => json!({"type": "track", "event": "view", "messageId": id, "userId": "u", "originalTimestamp": made,
+            "timestamp": at, "receivedAt": at}),
+    }
+}
+
+#[test]
+fn a_retry_counts_once_on_every_path() {
+    for preset in ["segment", "rudderstack", "posthog", "snowplow"] {
+        let events = [delivery(preset, "a", 0, 30), delivery(preset, "b", 0, 2), delivery(preset, "a", 0, 1)];
+        let analyzed = analyze(ndjson(&events), &format!("--preset {preset} --steps view --format json"));
+        assert_eq!(analyzed.entries(), [2], "{preset}");
+
+        let topic = Kafka::shared().topic(1);
+        events.iter().for_each(|event| topic.send("u", event.to_string()));
+        topic.flush();
+        let funnel = json!({"funnel_id": "f", "steps": [{"event_type": "view"}], "conversion_window": "1h"});
+        let pod = Funneld::run()
+            .topic(&topic)
+            .funnels(&funnel)
+            .args(["--preset", preset, "--checkpoint-interval", "200ms"])
+            .start();
+        pod.wait_until_stored(3);
+        for source in ["realtime", "batch"] {
+            let response = pod.query(&json!({"funnel_id": "f", "source": source}));
+            assert_eq!(response["steps"][0]["entries"], 2, "{preset} {source}");
+        }
+    }
+}
+
+#[test]
+fn events_that_share_an_id_and_not_their_devices_time_are_no_copies() {
+    for preset in ["segment", "snowplow"] {
+        let events = [delivery(preset, "a", 0, 1), delivery(preset, "a", 5, 6)];
+        assert_eq!(analyze(ndjson(&events), "--steps view --format json").entries(), [2], "{preset}");
+    }
+}
+
+#[test]
+fn a_devices_clock_is_corrected_exactly_once() {
+    let time = |preset: &str, record: serde_json::Value| {
+        decode(&format!("preset = '{preset}'"), &[], record.to_string())[0]["time"].take()
+    };
+    let (made, sent, received) = ("2024-04-06T09:00:00Z", "2024-04-06T09:05:00Z", "2024-04-06T12:00:00Z");
+    let corrected = "2024-04-06T11:55:00Z";
+    let mut rudder =
+        json!({"event": "a", "userId": 1, "originalTimestamp": made, "sentAt": sent, "receivedAt": received});
+    assert_eq!(time("rudderstack", rudder.clone()), corrected);
+    rudder["timestamp"] = json!("2024-04-06T11:00:00Z");
+    assert_eq!(time("rudderstack", rudder), "2024-04-06T11:00:00Z");
+
+    for inner in [json!({"event": "a", "offset": 300_000}), json!({"event": "a", "timestamp": made})] {
+        let mut captured = json!({"distinct_id": 1, "data": inner.to_string(), "sent_at": sent, "now": received});
+        assert_eq!(time("posthog", captured.clone()), corrected);
+        captured["timestamp"] = json!(corrected);
+        assert_eq!(time("posthog", captured), corrected);
+    }
+}
+
+#[test]
+fn mixpanels_aliases_take_a_device_on_either_side() {
+    let links = [
+        ("$create_alias", json!({"distinct_id": "$device:d", "alias": "u"})),
+        ("$create_alias", json!({"distinct_id": "u", "alias": "$device:d"})),
+        ("$identify", json!({"$identified_id": "u", "$anon_id": "$device:d"})),
+        ("$merge", json!({"$distinct_ids": ["$device:d", "u"]})),
+        ("$merge", json!({"$distinct_ids": ["u", "$device:d"]})),
+    ];
+    for (event, mut properties) in links {
+        properties["time"] = json!(5);
+        let record = json!({"event": event, "properties": properties}).to_string();
+        assert_eq!(decode("preset = 'mixpanel'", &[], &record)[0]["who"], "default/u <=d", "{record}");
+    }
+}
+
+#[test]
+fn snowplows_json_has_its_data_under_the_schemas_name() {
+    for data in [json!({"plan": "pro"}), json!(r#"{"plan": "pro"}"#)] {
+        let record = json!({"collector_tstamp": 5, "event": "unstruct", "event_name": "buy", "user_id": "u",
+            "unstruct_event_com_acme_view_1": null, "unstruct_event_com_acme_buy_1_0_2": data});
+        assert_eq!(decode("preset = 'snowplow'", &["plan"], record.to_string())[0]["values"], json!(["pro"]));
+    }
+}
+
+#[test]
+fn debezium_gives_the_rows_that_are_written() {
+    let row = json!({"id": 4, "user_id": "u", "event_type": "a", "timestamp": 5, "source": "ads"});
+    let change = |op, after| json!({"before": row, "after": after, "op": op, "source": {"table": "events"}});
+    let read = |record: serde_json::Value| {
+        let events = decode("envelope = 'debezium'", &["source", "debezium.source.table"], record.to_string());
+        events.iter().map(line).collect::<Vec<_>>()
+    };
+    let expected = [r#"default/u | a | 1970-01-01T00:00:05Z | 4 | ["ads","events"]"#];
+    assert_eq!(read(change("c", row.clone())), expected);
+    assert_eq!(read(json!({"schema": {}, "payload": change("r", row.clone())})), expected);
+    assert_eq!(read(change("u", json!(row.to_string()))), expected);
+    assert!(read(change("d", json!(null))).is_empty());
+}
+
+#[test]
+fn a_connect_envelope_may_hold_a_vendors_event() {
+    let record = json!({"schema": {"type": "struct"}, "payload": delivery("segment", "a", 0, 1)});
+    let outcome = analyze(ndjson(&[record]), "--steps view --format json");
+    assert_eq!(outcome.users(), [1]);
+    outcome.assert_says("by the preset segment");
 }

@@ -44,7 +44,7 @@ impl Moment {
     }
 }
 
-pub enum Column<'a> {
+pub enum FlatColumn<'a> {
     Absent,
     Texts(&'a StringViewArray),
     Coded(Coded<'a>),
@@ -55,7 +55,7 @@ pub enum Column<'a> {
     Timestamps(&'a ArrayRef),
 }
 
-impl<'a> Column<'a> {
+impl<'a> FlatColumn<'a> {
     pub fn of(batch: &'a RecordBatch, name: Option<&String>) -> Self {
         let Some((name, column)) = name.and_then(|name| Some((name, batch.column_by_name(name)?))) else {
             return Self::Absent;

@@ -10,26 +10,26 @@ use arrow_schema::{DataType, Schema};
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::metadata::PageIndexPolicy;
 
-use self::column::{Column, Moment, is_scalar, is_time};
+use self::column::{FlatColumn, Moment, is_scalar, is_time};
 use super::Scan;
 use super::collector::Collector;
 use super::engine::ROW_BITS;
 use super::timeline::{Key, Row};
-use crate::decode::{self, Mapping, lookup_paths};
+use crate::decode::{self, Mapping, RecordTimes, is_among, lookup_paths};
 use crate::files::Report;
 use crate::history::{Blob, Coded, ParquetFile};
 use crate::model::identity::Links;
-use crate::model::{Event, Millis, Rejection, Values, Vocabulary};
+use crate::model::{Event, Millis, Values, Vocabulary};
 
 /// A file that suits the columnar scan.
 struct FlatParquet {
     file: ParquetFile,
     settings: decode::Settings,
-    parts: Parts,
+    parts: PartColumns,
 }
 
 /// The column of each part of an event.
-struct Parts {
+struct PartColumns {
     tenant: Option<String>,
     user: Option<String>,
     anonymous: Option<String>,
@@ -56,7 +56,7 @@ fn column_of(schema: &Schema, paths: &[String], suits: impl Fn(&DataType) -> boo
     }
 }
 
-impl Parts {
+impl PartColumns {
     fn find(schema: &Schema, shape: &decode::Shape, fields: &[Vec<String>]) -> Option<Self> {
         let is_coded = |kind: &DataType| matches!(kind, DataType::Dictionary(..));
         Some(Self {
@@ -82,7 +82,8 @@ pub fn scan_parquet(scan: &Scan, path: &Path, settings: &decode::Settings, repor
 
     let groups = flat.file.row_groups().len();
     let reports = scan.in_parallel(groups, |tasks| {
-        let (mut collector, mut report) = (scan.collector(), Report::default());
+        let mut collector = scan.collector();
+        let mut report = Report::default();
         for group in tasks {
             flat.read_group(group, scan, &mut collector, &mut report)?;
         }
@@ -95,13 +96,17 @@ pub fn scan_parquet(scan: &Scan, path: &Path, settings: &decode::Settings, repor
 impl FlatParquet {
     fn open(path: &Path, settings: &decode::Settings, scan: &Scan) -> Result<Option<Self>> {
         let shape = Mapping::new(settings)?.shape;
-        if !shape.is_plain() || shape.anonymous_prefix.is_some() {
+        if !shape.is_plain() {
             return Ok(None);
         }
         let fields: Vec<Vec<String>> = scan.fields().iter().map(|field| lookup_paths(field).collect()).collect();
-        let is_coded = |column: &str| shape.tenant.iter().chain(&shape.event_type).any(|name| name == column);
+        let is_coded = |column: &str| is_among(column, &shape.tenant) || is_among(column, &shape.event_type);
         let file = ParquetFile::open(Blob::Local(path.to_owned()), PageIndexPolicy::Optional, is_coded)?;
-        Ok(Parts::find(file.schema(), &shape, &fields).map(|parts| Self { file, settings: settings.clone(), parts }))
+        Ok(PartColumns::find(file.schema(), &shape, &fields).map(|parts| Self {
+            file,
+            settings: settings.clone(),
+            parts,
+        }))
     }
 
     fn read_group(
@@ -113,14 +118,15 @@ impl FlatParquet {
     ) -> Result<()> {
         // Ids are most of a file's bytes, and only rows that may be copies need theirs.
         let id_reader = self.parts.id.as_ref().map(|_| {
-            let (file, mut readers) = (Arc::clone(self), scan.id_readers.lock());
+            let file = Arc::clone(self);
+            let mut readers = scan.id_readers.lock();
             readers.push(Box::new(move |rows| file.fingerprints(group, rows)));
             readers.len() as u64 - 1
         });
-        let Parts { tenant, user, anonymous, event_type, timestamp, received_at, fields, .. } = &self.parts;
+        let PartColumns { tenant, user, anonymous, event_type, timestamp, received_at, fields, .. } = &self.parts;
         let optional = [tenant, user, anonymous, received_at].into_iter().chain(fields).flatten();
         let columns: Vec<_> = optional.chain([event_type, timestamp]).map(String::as_str).collect();
-        let mut reader = Reader {
+        let mut reader = RowGroupReader {
             parts: &self.parts,
             mapping: Mapping::new(&self.settings)?,
             scan,
@@ -136,34 +142,22 @@ impl FlatParquet {
     }
 
     fn fingerprints(&self, group: usize, rows: &[u64]) -> Result<Vec<u64>> {
-        let Parts { id, event_type, timestamp, .. } = &self.parts;
+        let PartColumns { id, event_type, timestamp, .. } = &self.parts;
         let columns: Vec<_> = id.iter().chain([event_type, timestamp]).map(String::as_str).collect();
         let ranges = rows.iter().map(|&row| row as usize..row as usize + 1);
         let selection =
             RowSelection::from_consecutive_ranges(ranges, self.file.row_groups()[group].num_rows() as usize);
-        let (mapping, values, mut fingerprints) = (Mapping::new(&self.settings)?, Values::default(), Vec::new());
+        let mapping = Mapping::new(&self.settings)?;
+        let mut fingerprints = Vec::new();
         self.file.read(&columns, vec![group], Some(selection), |batch| {
-            let (ids, types, mut sent) =
-                (Column::of(batch, id.as_ref()), Column::of(batch, Some(event_type)), Vec::new());
-            Column::of(batch, Some(timestamp)).times(&mapping.times, batch.num_rows(), &mut sent);
+            let ids = FlatColumn::of(batch, id.as_ref());
+            let types = FlatColumn::of(batch, Some(event_type));
+            let mut sent = Vec::new();
+            FlatColumn::of(batch, Some(timestamp)).times(&mapping.times, batch.num_rows(), &mut sent);
             for (row, sent) in sent.into_iter().enumerate() {
-                let (id, event_type) = (ids.text(row), types.text(row));
-                let (id, sent) = (Some(&*id).filter(|id| !id.is_empty()), sent.get().unwrap_or(None));
-                let (tenant, user, event_type, values) = ("", "", &*event_type, &values);
-                let event = Event {
-                    tenant,
-                    user,
-                    anonymous: false,
-                    links: Links::default(),
-                    event_type,
-                    time: 0,
-                    sent,
-                    clock: 0,
-                    id,
-                    values,
-                    body: &[],
-                };
-                fingerprints.push(event.fingerprint());
+                let id = ids.text(row);
+                let id = Some(&*id).filter(|id| !id.is_empty());
+                fingerprints.push(Event::fingerprint_of(id, &types.text(row), sent.get().unwrap_or(None)));
             }
             Ok(())
         })?;
@@ -172,8 +166,8 @@ impl FlatParquet {
 }
 
 /// Goes through the batches of one row group.
-struct Reader<'a> {
-    parts: &'a Parts,
+struct RowGroupReader<'a> {
+    parts: &'a PartColumns,
     mapping: Mapping,
     scan: &'a Scan,
     /// Which of the scan's has the group's ids, if rows have them.
@@ -191,18 +185,18 @@ struct Reader<'a> {
 
 const REJECTED: Millis = Millis::MAX;
 
-impl Reader<'_> {
+impl RowGroupReader<'_> {
     fn read(&mut self, batch: &RecordBatch, collector: &mut Collector<'_>, report: &mut Report) -> Result<()> {
         let coded = |name: &String| Coded::of(batch, name).context("a column is missing");
-        let (types, tenants) = (coded(&self.parts.event_type)?, self.parts.tenant.as_ref().map(coded).transpose()?);
+        let types = coded(&self.parts.event_type)?;
+        let tenants = self.parts.tenant.as_ref().map(coded).transpose()?;
         let (users, devices) =
-            (Column::of(batch, self.parts.user.as_ref()), Column::of(batch, self.parts.anonymous.as_ref()));
+            (FlatColumn::of(batch, self.parts.user.as_ref()), FlatColumn::of(batch, self.parts.anonymous.as_ref()));
         self.admit(batch, &types, [&users, &devices], report);
 
         let Self { parts, mapping, scan, values, sent, times, id_reader, rows_read, .. } = self;
         let first_place = id_reader.map(|reader| (reader << ROW_BITS) + *rows_read);
-        let is_ours =
-            |tenant: &str| scan.tenant() == if tenant.is_empty() { &mapping.shape.default_tenant } else { tenant };
+        let is_ours = |tenant: &str| scan.tenant() == mapping.tenant(Some(tenant));
         let mut ours = tenants.map_or_else(|| vec![is_ours(""); times.len()], |tenants| tenants.test_rows(is_ours));
         ours.iter_mut().zip(&*times).for_each(|(is_ours, time)| *is_ours &= *time != REJECTED);
         for row in parts.anonymous.iter().flat_map(|_| 0..times.len()).filter(|&row| ours[row]) {
@@ -212,8 +206,9 @@ impl Reader<'_> {
             }
         }
 
-        let fields: Vec<_> = parts.fields.iter().map(|column| Column::of(batch, column.as_ref())).collect();
-        let ((wanted, kinds), wanted_times) = (collector.sift(&types, &ours)?, scan.times());
+        let fields: Vec<_> = parts.fields.iter().map(|column| FlatColumn::of(batch, column.as_ref())).collect();
+        let (wanted, kinds) = collector.sift(&types, &ours)?;
+        let wanted_times = scan.times();
         for row in wanted.into_iter().filter(|&row| wanted_times.contains(&times[row])) {
             values.clear();
             fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, &field.text(row)));
@@ -234,26 +229,30 @@ impl Reader<'_> {
         &mut self,
         batch: &RecordBatch,
         types: &Coded<'_>,
-        [users, devices]: [&Column<'_>; 2],
+        [users, devices]: [&FlatColumn<'_>; 2],
         report: &mut Report,
     ) {
         let Self { parts, mapping, sent, received, times, scan, .. } = self;
         let first_row = self.rows_before + self.rows_read + 1;
-        Column::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
-        Column::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
+        FlatColumn::of(batch, Some(&parts.timestamp)).times(&mapping.times, batch.num_rows(), sent);
+        FlatColumn::of(batch, parts.received_at.as_ref()).times(&mapping.times, batch.num_rows(), received);
         let has_type = types.test_rows(|name| !name.is_empty());
         let has_user = users.have_id(batch.num_rows(), mapping);
-        let place = |row: usize| {
-            (has_user[row] || !mapping.is_missing_id(&devices.text(row))).then_some(()).ok_or(Rejection::NoUser)?;
-            has_type[row].then_some(()).ok_or(Rejection::NoType)?;
-            mapping.place(sent[row].get()?, received[row].get()?, scan.now)
+        let admit = |row: usize| {
+            let has_sender = has_user[row] || !mapping.is_missing_id(&devices.text(row));
+            let times = || {
+                let timestamp = sent[row].get()?;
+                Ok(RecordTimes { timestamp, received: received[row].get()?, compared: timestamp })
+            };
+            mapping.admit(has_sender.then_some(()), has_type[row].then_some(()), times, scan.now)
         };
-        let (mut newest, mut rejected) = (Millis::MIN, 0);
+        let mut newest = Millis::MIN;
+        let mut rejected = 0;
         times.clear();
-        times.extend((0..batch.num_rows()).map(|row| match place(row) {
-            Ok((time, clock)) => {
-                newest = newest.max(clock);
-                time
+        times.extend((0..batch.num_rows()).map(|row| match admit(row) {
+            Ok(event) => {
+                newest = newest.max(event.clock);
+                event.time
             }
             Err(reason) => {
                 let number = first_row + row as u64;
@@ -262,7 +261,12 @@ impl Reader<'_> {
                 REJECTED
             }
         }));
-        report.accepted += times.len() as u64 - rejected;
+        // A position among the accepted rows is taken for a row's number, which is near enough for a sample.
+        report.accept_many(times.len() - rejected, |row, add| {
+            if let Some((sender, device)) = mapping.sender(&users.text(row), &devices.text(row)) {
+                add(sender, device);
+            }
+        });
         scan.show_clock(newest);
     }
 }

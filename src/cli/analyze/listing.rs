@@ -10,9 +10,10 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::with_bar;
+use crate::cli::progress::with_bar;
 use crate::decode::{each_field, json};
 use crate::files::{Files, Reading, Sink, excerpt};
+use crate::history::read_own_file;
 use crate::model::{Event, Millis, rfc3339};
 
 /// Of each kind of name. More are a sign of the wrong field, and are not worth memory.
@@ -25,15 +26,15 @@ pub struct Listing {
     pub first: Option<String>,
     pub last: Option<String>,
     /// These two are commonest first.
-    pub tenants: Vec<Count>,
-    pub event_types: Vec<Count>,
+    pub tenants: Vec<NameCount>,
+    pub event_types: Vec<NameCount>,
     /// With some of their values, from a sample of each type's events.
     pub fields: BTreeMap<String, Vec<String>>,
     pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Count {
+pub struct NameCount {
     pub name: String,
     pub events: u64,
 }
@@ -48,13 +49,14 @@ struct Census {
 
 impl Listing {
     pub fn of(files: Files, threads: usize) -> Result<Self> {
-        let (share, all) = (AtomicU64::new(0), Mutex::new(Census::default()));
+        let share = AtomicU64::new(0);
+        let all = Mutex::new(Census::default());
         let progress = |read: f64| {
             share.store(read.to_bits(), Relaxed);
             Ok(())
         };
-        let reading = Reading { fields: &[], bodies: true, threads, progress: &progress };
-        let read = || files.read(&reading, |_| Ok(None), || Ok((Census::default(), &all)));
+        let reading = Reading { fields: &[], bodies: true, threads, progress: &progress, read_own_file };
+        let read = || files.read(&reading, |_| Ok(None), || Ok(CensusSink { own: Census::default(), all: &all }));
         let report = with_bar(|| f64::from_bits(share.load(Relaxed)), read)?;
         let Census { times, tenants, event_types, fields } = all.into_inner();
         let mut warnings = report.warnings();
@@ -63,13 +65,14 @@ impl Listing {
                 .push(format!("There are over {MAX_NAMES} event types, and not all are listed: see --event-field."));
         }
         let (first, last) = times.map(|(first, last)| (rfc3339(first), rfc3339(last))).unzip();
-        let (tenants, event_types) = (ranked(tenants), ranked(event_types));
+        let tenants = ranked(tenants);
+        let event_types = ranked(event_types);
         Ok(Self { events: report.accepted, first, last, tenants, event_types, fields, warnings })
     }
 }
 
-fn ranked(counts: HashMap<String, u64>) -> Vec<Count> {
-    let mut counts: Vec<_> = counts.into_iter().map(|(name, events)| Count { name, events }).collect();
+fn ranked(counts: HashMap<String, u64>) -> Vec<NameCount> {
+    let mut counts: Vec<_> = counts.into_iter().map(|(name, events)| NameCount { name, events }).collect();
     counts.sort_by(|a, b| b.events.cmp(&a.events).then_with(|| a.name.cmp(&b.name)));
     counts
 }
@@ -99,9 +102,15 @@ impl Census {
     }
 }
 
-impl Sink for (Census, &Mutex<Census>) {
+/// One thread's census, and the one that it is added to.
+struct CensusSink<'a> {
+    own: Census,
+    all: &'a Mutex<Census>,
+}
+
+impl Sink for CensusSink<'_> {
     fn push(&mut self, event: &Event) -> Result<()> {
-        let census = &mut self.0;
+        let census = &mut self.own;
         census.span((event.time, event.time));
         add(&mut census.tenants, event.tenant, 1);
         let count = add(&mut census.event_types, event.event_type, 1);
@@ -116,12 +125,21 @@ impl Sink for (Census, &Mutex<Census>) {
     }
 
     fn finish(self) -> Result<()> {
-        let (own, mut all) = (self.0, self.1.lock());
-        own.times.into_iter().for_each(|times| all.span(times));
-        own.tenants.iter().for_each(|(name, events)| _ = add(&mut all.tenants, name, *events));
-        own.event_types.iter().for_each(|(name, events)| _ = add(&mut all.event_types, name, *events));
+        let own = self.own;
+        let mut all = self.all.lock();
+        if let Some(times) = own.times {
+            all.span(times);
+        }
+        for (name, events) in &own.tenants {
+            add(&mut all.tenants, name, *events);
+        }
+        for (name, events) in &own.event_types {
+            add(&mut all.event_types, name, *events);
+        }
         for (path, examples) in own.fields {
-            examples.into_iter().for_each(|value| all.example(&path, value));
+            for value in examples {
+                all.example(&path, value);
+            }
         }
         Ok(())
     }

@@ -16,12 +16,13 @@ use source::FileSource;
 
 use super::config::ConfigArgs;
 use super::mapping::MappingArgs;
-use super::output::{json, print};
+use super::output::{json, print, say_fields_taken};
 use super::progress::with_bar;
 use crate::batch::{self, Answer, Limits, Request, Source};
 use crate::clickhouse::Events;
 use crate::files::Files;
 use crate::model::Funnel;
+use crate::rollup::Response;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "With no funnel, it lists the event types and fields that the files hold.")]
@@ -32,8 +33,8 @@ pub struct Args {
     /// Read clickhouse.events_table of --config, in place of files.
     #[arg(long, requires = "config", conflicts_with = "paths")]
     clickhouse: bool,
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = AnswerFormat::Table)]
+    format: AnswerFormat,
     /// A TOML file of settings, for its [events] and [clickhouse].
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -50,7 +51,7 @@ pub struct Args {
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum AnswerFormat {
     Table,
     Json,
     Csv,
@@ -75,14 +76,17 @@ pub fn run(args: Args) -> Result<()> {
         return show(&funnel, request.query().segment_fields(), ask(&funnel, &request, &table)?, args.format);
     }
     let Some(mut question) = question else {
-        let listing = Listing::of(Files::open(&args.paths, &settings)?, limits.threads)?;
+        let files = Files::open(&args.paths, &settings)?;
+        say_fields_taken(&files);
+        let listing = Listing::of(files, limits.threads)?;
         return print(&listing.warnings, |out| match args.format {
-            Format::Table => table::listing(&listing, out),
-            Format::Json => json(&listing, out),
-            Format::Csv => csv::listing(&listing, out),
+            AnswerFormat::Table => table::listing(&listing, out),
+            AnswerFormat::Json => json(&listing, out),
+            AnswerFormat::Csv => csv::listing(&listing, out),
         });
     };
-    let files = Files::open(&args.paths, &settings)?;
+    let files = Files::open_for(&args.paths, &settings, question.event_types()?)?;
+    say_fields_taken(&files);
     let tenant_guessed = question.choose_tenant(&files)?;
     let (funnel, request) = question.finish()?;
     let source = FileSource::new(files, &funnel, request.query(), tenant_guessed);
@@ -91,14 +95,30 @@ pub fn run(args: Args) -> Result<()> {
     show(&funnel, request.query().segment_fields(), answer, args.format)
 }
 
-fn show(funnel: &Funnel, segment_by: &[String], mut answer: Answer, format: Format) -> Result<()> {
+fn show(funnel: &Funnel, segment_by: &[String], mut answer: Answer, format: AnswerFormat) -> Result<()> {
+    if let Answer::Funnel(response) = &mut answer {
+        warn_of_empty_segments(segment_by, response);
+    }
     print(&answer.warnings_mut().clone(), |out| match (format, &answer) {
-        (Format::Json, _) => json(&answer, out),
-        (Format::Table, Answer::Funnel(response)) => table::funnel(funnel, segment_by, response, out),
-        (Format::Table, Answer::Who(people)) => table::people(people, out),
-        (Format::Table, Answer::Journeys(paths)) => table::paths(paths, out),
-        (Format::Csv, Answer::Funnel(response)) => csv::funnel(segment_by, response, out),
-        (Format::Csv, Answer::Who(people)) => people.write_csv(out),
-        (Format::Csv, Answer::Journeys(paths)) => csv::paths(paths, out),
+        (AnswerFormat::Json, _) => json(&answer, out),
+        (AnswerFormat::Table, Answer::Funnel(response)) => table::funnel(funnel, segment_by, response, out),
+        (AnswerFormat::Table, Answer::Who(people)) => table::people(people, out),
+        (AnswerFormat::Table, Answer::Journeys(paths)) => table::paths(paths, out),
+        (AnswerFormat::Csv, Answer::Funnel(response)) => csv::funnel(segment_by, response, out),
+        (AnswerFormat::Csv, Answer::Who(people)) => people.write_csv(out),
+        (AnswerFormat::Csv, Answer::Journeys(paths)) => csv::paths(paths, out),
     })
+}
+
+/// Segments read the entry event. A field that only later events have, such as a price, puts everyone in one segment.
+fn warn_of_empty_segments(segment_by: &[String], response: &mut Response) {
+    for field in segment_by {
+        let is_empty = response.segments.iter().all(|segment| segment.labels.get(field).is_some_and(Option::is_none));
+        let is_said = response.warnings.iter().any(|warning| warning.contains(&format!("{field:?} was never seen")));
+        if is_empty && !is_said && !response.segments.is_empty() {
+            response
+                .warnings
+                .push(format!("The field {field:?} has no text on any entry event, which is what segments read."));
+        }
+    }
 }

@@ -17,8 +17,16 @@ use crate::model::{
 };
 
 /// Longer signs first, so that `>=` is not taken for `>`.
-const SIGNS: [(&str, &str); 7] =
-    [("!=", "neq"), (">=", "gte"), ("<=", "lte"), ("=", "eq"), (">", "gt"), ("<", "lt"), ("~", "regex")];
+const SIGNS: [(&str, &str); 8] = [
+    ("!=", "neq"),
+    ("!~", "not_regex"),
+    (">=", "gte"),
+    ("<=", "lte"),
+    ("=", "eq"),
+    (">", "gt"),
+    ("<", "lt"),
+    ("~", "regex"),
+];
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "The question")]
@@ -57,7 +65,7 @@ pub struct QuestionArgs {
     /// Split by the time of entry.
     #[arg(long, value_parser = ["entry_date", "entry_hour", "entry_week"])]
     cohort_by: Option<String>,
-    /// A condition on the entry event: plan=pro, plan!=free, price>=10 or path~^/shop. Repeatable.
+    /// A condition on the entry event: plan=pro, plan!=free, price>=10, path~^/shop or agent!~bot. Repeatable.
     #[arg(long, value_name = "CONDITION", value_parser = condition)]
     filter: Vec<Filter>,
     /// What the rates are of [default: users, or as --query says].
@@ -104,7 +112,7 @@ pub struct QuestionArgs {
 }
 
 /// A question whose tenant may still be open.
-pub struct Question<'a> {
+pub struct AnalyzeQuestion<'a> {
     args: &'a QuestionArgs,
     query: Query,
     saved: Option<Funnel>,
@@ -112,7 +120,7 @@ pub struct Question<'a> {
 
 impl QuestionArgs {
     /// `None` if no funnel is given.
-    pub fn read(&self, events: &Settings) -> Result<Option<Question<'_>>> {
+    pub fn read(&self, events: &Settings) -> Result<Option<AnalyzeQuestion<'_>>> {
         let mut query = match &self.query {
             Some(path) => {
                 let json = serde_json::from_str(&read_text(path)?).context("not JSON");
@@ -135,8 +143,8 @@ impl QuestionArgs {
         let saved = match &self.funnels {
             _ if query.funnel.is_some() => None,
             Some(path) => {
-                let (tenant, id) = (query.tenant_id.as_deref(), query.funnel_id.as_deref());
-                Some(choose(&read_funnels(path)?, &path.display().to_string(), tenant, id)?)
+                let source = path.display().to_string();
+                Some(choose(&read_funnels(path)?, &source, query.tenant_id.as_deref(), query.funnel_id.as_deref())?)
             }
             None if self.query.is_some() => bail!("the query holds no `funnel`, so give --funnels or --steps"),
             None if query != from_json(&json!({"count_by": "users"}))?
@@ -147,7 +155,7 @@ impl QuestionArgs {
             }
             None => return Ok(None),
         };
-        let question = Question { args: self, query, saved };
+        let question = AnalyzeQuestion { args: self, query, saved };
         // A fault in the question is reported before any file is opened.
         question.finish().map(|_| Some(question))
     }
@@ -164,7 +172,8 @@ impl QuestionArgs {
                 let next_day = to.parse::<Date>().and_then(Date::tomorrow).ok().filter(|_| !to.contains([':', 'T']));
                 next_day.map_or_else(|| to.clone(), |day| day.to_string())
             };
-            let (start, end) = (self.from.clone().or(start), self.to.as_ref().map(through).or(end));
+            let start = self.from.clone().or(start);
+            let end = self.to.as_ref().map(through).or(end);
             query.time_range = Some(TimeRange::Between { start, end });
         }
         if !self.segment_by.is_empty() {
@@ -196,7 +205,14 @@ impl QuestionArgs {
     }
 }
 
-impl Question<'_> {
+impl AnalyzeQuestion<'_> {
+    /// The event types that the steps name, each once.
+    pub fn event_types(&self) -> Result<Vec<String>> {
+        let (funnel, _) = self.finish()?;
+        let named: BTreeSet<_> = funnel.event_types().filter(|name| *name != "*").cloned().collect();
+        Ok(named.into_iter().collect())
+    }
+
     /// An inline funnel that names no tenant takes the one that the files start with. Returns whether it did.
     pub fn choose_tenant(&mut self, files: &Files) -> Result<bool> {
         let is_open = self.query.funnel.as_ref().is_some_and(|funnel| funnel.tenant_id.is_none());
@@ -214,7 +230,8 @@ impl Question<'_> {
     }
 
     pub fn finish(&self) -> Result<(Funnel, Request)> {
-        let (args, mut query) = (self.args, self.query.clone());
+        let args = self.args;
+        let mut query = self.query.clone();
         let funnel = query.inline_funnel()?.or_else(|| self.saved.clone()).context("no funnel is given")?;
         query.tenant_id = Some(funnel.key.tenant.clone());
         let outcome = if args.dropped { Outcome::Dropped } else { Outcome::Reached };
@@ -259,8 +276,9 @@ fn any_of(names: &str) -> OneOrMany {
 
 fn condition(text: &str) -> Result<Filter> {
     let found = SIGNS.iter().filter_map(|(sign, op)| Some((text.find(sign)?, sign, op))).min_by_key(|(at, ..)| *at);
-    let (at, sign, op) = found.context("write a field, one of = != > >= < <= ~, and a value")?;
-    let (field, value) = (text[..at].trim(), text[at + sign.len()..].trim());
+    let (at, sign, op) = found.context("write a field, one of = != > >= < <= ~ !~, and a value")?;
+    let field = text[..at].trim();
+    let value = text[at + sign.len()..].trim();
     let value = match sign.starts_with(['<', '>']) {
         true => Json::Number(value.parse().ok().with_context(|| format!("{value:?} is not a number"))?),
         false => Json::from(value),

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::batch::{Collector, Scan, Source, scan_parquet};
-use crate::files::{Files, Reader, Reading, Report, Sink, excerpt};
+use crate::files::{FileReader, Files, Reading, Report, Sink, excerpt};
+use crate::history::read_own_file;
 use crate::model::{Event, Funnel, Number, Query, Value, Vocabulary};
 
 const TENANTS_NAMED: usize = 10;
@@ -22,13 +23,13 @@ pub struct FileSource {
     tenant_guessed: bool,
     /// The fields that some filter compares with a number.
     numeric: Vec<String>,
-    notes: Mutex<Notes>,
+    notes: Mutex<FileNotes>,
     /// Of Parquet files from elsewhere, to which the engine may go back for event ids.
     copies: Mutex<Vec<Arc<NamedTempFile>>>,
 }
 
 #[derive(Default)]
-struct Notes {
+struct FileNotes {
     report: Report,
     has_own_events: bool,
     other_tenants: BTreeSet<String>,
@@ -52,8 +53,9 @@ impl FileSource {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let Notes { report, has_own_events, other_tenants, not_numbers } = &*self.notes.lock();
-        let (mut warnings, tenant) = (report.warnings(), &self.tenant);
+        let FileNotes { report, has_own_events, other_tenants, not_numbers } = &*self.notes.lock();
+        let mut warnings = report.warnings();
+        let tenant = &self.tenant;
         if report.accepted == 0 {
             warnings.push("The input holds no events.".to_owned());
         } else if !other_tenants.is_empty() && (self.tenant_guessed || !has_own_events) {
@@ -71,36 +73,46 @@ impl Source for FileSource {
     fn read(&self, scan: &Scan) -> Result<()> {
         let files = self.files.lock().take().context("the files have been read already")?;
         let progress = |share| scan.report_progress(share);
-        let reading = Reading { fields: scan.fields(), bodies: false, threads: scan.threads(), progress: &progress };
+        let reading = Reading {
+            fields: scan.fields(),
+            bodies: false,
+            threads: scan.threads(),
+            progress: &progress,
+            read_own_file,
+        };
         let numeric = (0..scan.fields().len()).filter(|&slot| self.numeric.contains(&scan.fields()[slot]));
         let numeric: Vec<_> = numeric.map(|slot| (slot, &scan.fields()[slot])).collect();
-        let divert = |reader: &Reader| {
+        let divert = |reader: &FileReader| {
             let mut columns = Vocabulary::default();
-            reader.columns().iter().for_each(|name| _ = columns.add_field(name));
+            for name in reader.columns() {
+                columns.add_field(name);
+            }
             scan.show_vocabulary(&columns);
-            let (Some(path), mut report) = (reader.parquet_path(), Report::default()) else { return Ok(None) };
+            let Some(path) = reader.parquet_path() else { return Ok(None) };
+            let mut report = Report::default();
             self.copies.lock().extend(reader.local_copy());
             Ok(scan_parquet(scan, path, &reader.layout.settings, &mut report)?.then_some(report))
         };
-        let sink =
-            || Ok(Feed { source: self, collector: scan.collector(), numeric: &numeric, notes: Notes::default() });
+        let sink = || {
+            Ok(ScanSink { source: self, collector: scan.collector(), numeric: &numeric, notes: FileNotes::default() })
+        };
         let report = files.read(&reading, divert, sink)?;
         self.notes.lock().report = report;
         Ok(())
     }
 }
 
-struct Feed<'a> {
+struct ScanSink<'a> {
     source: &'a FileSource,
     collector: Collector<'a>,
     numeric: &'a [(usize, &'a String)],
-    notes: Notes,
+    notes: FileNotes,
 }
 
-impl Sink for Feed<'_> {
+impl Sink for ScanSink<'_> {
     #[inline]
     fn push(&mut self, event: &Event) -> Result<()> {
-        let Notes { has_own_events, other_tenants, not_numbers, .. } = &mut self.notes;
+        let FileNotes { has_own_events, other_tenants, not_numbers, .. } = &mut self.notes;
         if self.source.tenant_guessed || !*has_own_events {
             if event.tenant == self.source.tenant {
                 *has_own_events = true;

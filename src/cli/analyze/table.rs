@@ -18,7 +18,7 @@ pub fn funnel(funnel: &Funnel, segment_by: &[String], response: &Response, out: 
     let by_users = response.count_by == CountBy::Users;
     let (unit, other_unit) = if by_users { ("users", "entries") } else { ("entries", "users") };
     writeln!(out, "{}\n", title(funnel, response))?;
-    let mut table = Table::new(">", ["#"]);
+    let mut table = TextTable::new(">", ["#"]);
     table.columns("<<>>>>>", ["step", "", unit, "of first", "of previous", other_unit, "median time"]);
     if response.sampled {
         table.columns("<", ["95% interval"]);
@@ -37,7 +37,7 @@ pub fn funnel(funnel: &Funnel, segment_by: &[String], response: &Response, out: 
     }
 
     let breakdown = |heading: &str, groups: &mut dyn Iterator<Item = (String, &[StepRow])>, out: &mut dyn Write| {
-        let mut table = Table::new("<", [heading]);
+        let mut table = TextTable::new("<", [heading]);
         table.columns(&">".repeat(response.steps.len()), response.steps.iter().map(step_name));
         table.columns("><", ["converted", ""]);
         for (label, steps) in groups {
@@ -78,7 +78,7 @@ fn title(funnel: &Funnel, response: &Response) -> String {
 }
 
 pub fn people(people: &People, out: &mut dyn Write) -> Result<()> {
-    let mut table = Table::new("<<<><", ["user", "entered", "reached", "furthest step", ""]);
+    let mut table = TextTable::new("<<<><", ["user", "entered", "reached", "furthest step", ""]);
     table.rows.extend(people.users.iter().map(|user| {
         let state = if user.in_progress { "in progress" } else { "" };
         let times = [user.entered_at, user.reached_at].map(|time| format!("{time:.0}"));
@@ -89,7 +89,7 @@ pub fn people(people: &People, out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn paths(paths: &Paths, out: &mut dyn Write) -> Result<()> {
-    let mut table = Table::new(">><<", ["users", "share", "", "path"]);
+    let mut table = TextTable::new(">><<", ["users", "share", "", "path"]);
     table.rows.extend(paths.paths.iter().map(|path| {
         let events = if path.events.is_empty() { "(nothing)".to_owned() } else { path.events.join(" > ") };
         vec![grouped(path.users as i64), percent(Some(path.share)), bar(Some(path.share)), events]
@@ -106,28 +106,28 @@ pub fn listing(listing: &Listing, out: &mut dyn Write) -> Result<()> {
     let has_tenants = listing.tenants.iter().any(|tenant| tenant.name != "default");
     let kinds = [("tenant", &listing.tenants), ("event type", &listing.event_types)];
     for (heading, counts) in kinds.into_iter().skip(usize::from(!has_tenants)) {
-        let mut table = Table::new("<><", [heading, "events", ""]);
+        let mut table = TextTable::new("<><", [heading, "events", ""]);
         table.rows.extend(counts.iter().map(|count| {
             let share = count.events as f64 / counts[0].events as f64;
             vec![count.name.clone(), grouped(count.events as i64), bar(Some(share))]
         }));
         writeln!(out).and_then(|()| table.write(out))?;
     }
-    let mut table = Table::new("<<", ["field", "values such as"]);
+    let mut table = TextTable::new("<<", ["field", "values such as"]);
     let examples = |values: &[String]| truncate_str(&values.join(", "), WIDEST_CELL, "…").into_owned();
     table.rows.extend(listing.fields.iter().map(|(path, values)| vec![path.clone(), examples(values)]));
     writeln!(out).and_then(|()| table.write(out))?;
     writeln!(out, "\nFor a funnel, add --steps and some of these event types in order, with commas between.")
 }
 
-struct Table {
+struct TextTable {
     /// `<` or `>` for each column.
     alignments: String,
     /// The headings come first.
     rows: Vec<Vec<String>>,
 }
 
-impl Table {
+impl TextTable {
     fn new(alignments: &str, headings: impl IntoIterator<Item = impl ToString>) -> Self {
         let mut table = Self { alignments: String::new(), rows: vec![Vec::new()] };
         table.columns(alignments, headings);

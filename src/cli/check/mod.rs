@@ -1,11 +1,14 @@
 //! `funneld check`: takes the flags of `run`, and says what a run would meet. It changes nothing.
 
+mod findings;
+mod mapping;
 mod sample;
 
-use std::{fmt::Display, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use sample::Sample;
+use findings::Findings;
+use sample::RecordSample;
 use tokio::runtime::Runtime;
 
 use super::config::{Config, ConfigArgs};
@@ -21,42 +24,12 @@ pub struct Args {
     config: ConfigArgs,
 }
 
-/// Prints each finding as it comes, since a dead server may take a while to show itself.
-#[derive(Default)]
-struct Findings {
-    failures: usize,
-}
-
-impl Findings {
-    fn ok(&self, subject: &str, text: impl Display) {
-        println!("ok       {subject}: {text}");
-    }
-
-    fn warn(&self, subject: &str, text: impl Display) {
-        println!("warning  {subject}: {text}");
-    }
-
-    /// Reports a failure, and passes a success on.
-    fn of<T>(&mut self, subject: &str, outcome: Result<T>) -> Option<T> {
-        let fail = |error: &anyhow::Error| {
-            println!("FAILED   {subject}: {error:#}");
-            self.failures += 1;
-        };
-        outcome.inspect_err(fail).ok()
-    }
-
-    fn report(&mut self, subject: &str, outcome: Result<String>) {
-        if let Some(text) = self.of(subject, outcome) {
-            self.ok(subject, text);
-        }
-    }
-}
-
 pub fn run(args: Args) -> Result<()> {
     let config = args.config.load()?;
     Decoder::new(&config.events, &[])?;
     config.clickhouse.check()?;
-    let (runtime, mut findings) = (Runtime::new()?, Findings::default());
+    let runtime = Runtime::new()?;
+    let mut findings = Findings::default();
     findings.ok("configuration", "valid");
 
     let mut funnels = Vec::new();
@@ -86,7 +59,7 @@ pub fn run(args: Args) -> Result<()> {
         findings.report("redis", outcome.map(|server| format!("{server} answers")));
     }
     if config.events.registry.url.is_some() {
-        let client = registry::Client::new(&config.events.registry);
+        let client = registry::RegistryClient::new(&config.events.registry);
         findings.report("registry", client.and_then(|it| it.check().map(|()| format!("{} answers", it.name()))));
     }
     if config.clickhouse.url.is_some() {
@@ -96,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
     for funnel in funnels.iter().filter(|funnel| funnel.is_live() && funnel.window > config.live.retention.0) {
         findings.warn("funnels", format!("{}'s window exceeds the retention, so no live day closes", funnel.key));
     }
-    if is_reachable && let Some(sample) = findings.of("events", Sample::take(&config, funnels)) {
+    if is_reachable && let Some(sample) = findings.of("events", RecordSample::take(&config, funnels)) {
         sample.report(&mut findings);
     }
     ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);

@@ -7,10 +7,11 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
-use super::Findings;
+use super::findings::Findings;
+use super::mapping::MappingCheck;
 use crate::cli::config::Config;
 use crate::decode::{Decoder, Record, Unavailable, each_field};
-use crate::files::{Place, Reader, Report};
+use crate::files::{Files, InputFile, Report};
 use crate::kafka::{self, Start};
 use crate::live::UserSample;
 use crate::matching::{Matched, Plan};
@@ -20,10 +21,11 @@ const RECORDS_PER_PARTITION: i64 = 2000;
 const RECORDS_OF_FILES: usize = 100_000;
 const MAX_FILES: usize = 20;
 
-pub struct Sample {
+pub struct RecordSample {
     plan: Plan,
     decoder: Decoder,
     report: Report,
+    mapping: MappingCheck,
     /// By funnel, a bit for each step that some event matched.
     matched_steps: Vec<u32>,
     vocabularies: BTreeMap<String, Vocabulary>,
@@ -32,13 +34,14 @@ pub struct Sample {
     unavailable: Option<Unavailable>,
 }
 
-impl Sample {
+impl RecordSample {
     /// The newest records of each partition, or the first of each file.
     pub fn take(config: &Config, funnels: Vec<Arc<Funnel>>) -> Result<Self> {
         let plan = Plan::new(funnels);
         let mut sample = Self {
             decoder: Decoder::new(&config.events, &plan.fields)?,
             report: Report::default(),
+            mapping: MappingCheck::new(&config.events),
             matched_steps: vec![0; plan.funnels.len()],
             vocabularies: BTreeMap::new(),
             users: BTreeMap::new(),
@@ -50,23 +53,30 @@ impl Sample {
                 sample.add(partition, record, &|| format!("offset {offset} of partition {partition}"));
             })?;
         }
-        let places = Place::all(&config.live.files)?;
-        for place in places.iter().take(MAX_FILES) {
-            let count = RECORDS_OF_FILES / places.len().min(MAX_FILES);
-            Reader::open(place, &config.events)?
-                .sample(count, |line, record| sample.add(0, record, &|| format!("line {} of {place}", line())))?;
+        let file_count = InputFile::all(&config.live.files)?.len().min(MAX_FILES);
+        if let Some(count) = RECORDS_OF_FILES.checked_div(file_count) {
+            for reader in Files::open(&config.live.files, &config.events)?.into_readers().take(MAX_FILES) {
+                let mut reader = reader?;
+                reader.ensure_can_be_followed()?;
+                let name = reader.file.to_string();
+                sample.mapping.begin_file(&reader);
+                reader.sample(count, |line, record| sample.add(0, record, &|| format!("line {} of {name}", line())))?;
+            }
         }
         sample.unavailable.take().map_or(Ok(sample), |why| Err(why.into()))
     }
 
     fn add(&mut self, partition: u32, record: Record, place: &dyn Fn() -> String) {
+        if let Ok(value) = self.decoder.plain_value(record) {
+            self.mapping.add(Record { value, ..record });
+        }
         let mut matched = Matched::default();
         let decoded = self.decoder.decode(record, crate::now(), |event| {
             let event = match event {
                 Ok(event) => event,
                 Err(reason) => return self.report.reject(reason, record.value, || (0, place())),
             };
-            self.report.accepted += 1;
+            self.report.accept(event);
             self.users.entry(partition).or_default().insert(event.user_key().0);
             let vocabulary = self.vocabularies.entry(event.tenant.to_owned()).or_default();
             vocabulary.add_event_type(event.event_type);
@@ -81,15 +91,21 @@ impl Sample {
     }
 
     pub fn report(self, findings: &mut Findings) {
-        let (accepted, total) = (self.report.accepted, self.report.accepted + self.report.rejected());
+        let accepted = self.report.accepted;
+        let total = self.report.total();
         if total == 0 {
             return findings.warn("events", "there are none yet");
         }
+        let wanted = self.plan.funnels.iter().flat_map(|planned| planned.funnel.event_types());
+        let wanted: BTreeSet<_> = wanted.filter(|name| *name != "*").cloned().collect();
+        self.mapping.report(wanted.into_iter().collect(), findings);
         if findings.of("events", self.report.check()).is_none() {
             return;
         }
         findings.ok("events", format!("{accepted} of {total} sampled are accepted"));
-        self.report.warnings().iter().for_each(|warning| findings.warn("events", warning));
+        for warning in self.report.warnings() {
+            findings.warn("events", warning);
+        }
 
         let (partitions, users): (Vec<&u32>, Vec<Vec<u64>>) =
             self.users.iter().map(|(partition, users)| (partition, Vec::from_iter(users.iter().copied()))).unzip();
@@ -103,7 +119,8 @@ impl Sample {
 
         let mut all_match = !self.plan.funnels.is_empty();
         for (planned, matched) in self.plan.funnels.iter().zip(&self.matched_steps) {
-            let (funnel, subject) = (&planned.funnel, format!("funnel {}", planned.funnel.key));
+            let funnel = &planned.funnel;
+            let subject = format!("funnel {}", funnel.key);
             let unmatched: Vec<_> =
                 funnel.steps().iter().enumerate().filter(|(at, _)| matched >> at & 1 == 0).collect();
             all_match &= unmatched.is_empty();
@@ -115,7 +132,9 @@ impl Sample {
             for (at, step) in unmatched {
                 findings.warn(&subject, format!("step {at} {:?} matches no sampled event", step.event_type.names()));
             }
-            vocabulary.warnings(funnel, &Query::default()).iter().for_each(|warning| findings.warn(&subject, warning));
+            for warning in vocabulary.warnings(funnel, &Query::default()) {
+                findings.warn(&subject, warning);
+            }
         }
         if all_match {
             findings.ok("funnels", "every step matches some sampled event");

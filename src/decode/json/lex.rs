@@ -2,9 +2,15 @@
 
 use std::borrow::Cow;
 
-use super::MAX_DEPTH;
+use crate::decode::limits::MAX_DEPTH;
 use crate::decode::seek::{is, seek, u8x16};
 use crate::model::Rejection::{self, Malformed, TooDeep};
+
+/// Checks that `text` is one JSON value, within the limit on depth.
+pub fn validate(text: &str) -> Result<(), Rejection> {
+    let bytes = text.as_bytes();
+    finish(bytes, value_end(bytes, skip_space(bytes, 0), 0)?)
+}
 
 /// Past the end this gives NUL, which no token accepts.
 #[inline(always)]

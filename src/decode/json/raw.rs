@@ -44,7 +44,7 @@ pub fn find_under<'a>(key: &str, value: &'a str, path: &str) -> Option<&'a str> 
     }
 }
 
-/// The text of a string, number or boolean.
+/// The text of a string, number or boolean, bare or as MongoDB wraps it.
 pub fn text_of(json: &str) -> Option<Cow<'_, str>> {
     match json.as_bytes().first()? {
         b'"' if json.contains('\\') => {
@@ -54,9 +54,22 @@ pub fn text_of(json: &str) -> Option<Cow<'_, str>> {
         }
         b'"' => Some(json[1..json.len() - 1].into()),
         b't' | b'f' => Some(json.into()),
-        b'n' | b'[' | b'{' => None,
+        b'{' => unwrapped_text(json),
+        b'n' | b'[' => None,
         _ => Some(lex::number_text(json)),
     }
+}
+
+/// MongoDB's Extended JSON writes typed values as `{"$date": "2024-04-06T10:00:00Z"}` or `{"$numberLong": "7"}`.
+#[inline]
+fn unwrapped_text(object: &str) -> Option<Cow<'_, str>> {
+    const TYPES: [&str; 7] = ["$date", "$oid", "$uuid", "$numberLong", "$numberInt", "$numberDouble", "$numberDecimal"];
+    let key = object[1..].trim_ascii_start().strip_prefix('"').filter(|key| key.starts_with('$'))?;
+    let name = TYPES.into_iter().find(|name| key.strip_prefix(name).is_some_and(|rest| rest.starts_with('"')))?;
+    let mut members = members(object);
+    let (_, value) = members.next().filter(|_| members.next().is_none())?;
+    let number = value.trim_matches('"');
+    if name.starts_with("$number") && lex::is_number(number) { Some(lex::number_text(number)) } else { text_of(value) }
 }
 
 /// Appends `text` as a JSON string.

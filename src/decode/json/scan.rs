@@ -7,8 +7,11 @@ use std::borrow::Cow;
 
 use hashbrown::HashMap;
 
-use super::{MAX_DEPTH, lex, text_of};
-use crate::decode::cells::{Cell, Cells, Kind, Paths};
+use super::lex;
+use super::path_tree::PathTree;
+use super::raw::text_of;
+use crate::decode::cells::{CellId, CellKind, Cells, WantedPaths};
+use crate::decode::limits::MAX_DEPTH;
 use crate::decode::seek::u8x16;
 use crate::model::Rejection;
 
@@ -22,7 +25,7 @@ const STRANGER: u32 = 1;
 
 /// A key at one place in the event, as it was spelled.
 #[derive(Debug, Clone)]
-struct Key {
+struct KnownKey {
     /// All between the previous value and this key's: `, "plan": `.
     lead: [u8x16; 2],
     /// A bit for each byte of the lead.
@@ -35,12 +38,14 @@ struct Key {
 
 #[derive(Debug, Clone, Copy)]
 struct Target {
-    cell: Cell,
+    cell: CellId,
+    /// In the tree of paths.
+    node: u32,
     /// Whether a wanted path leads through this one.
     has_inner: bool,
     /// Orders the ways to reach a path whose keys contain dots; the lowest stands.
     rank: u64,
-    depth: u32,
+    depth: u16,
 }
 
 /// The object that a key is in.
@@ -53,24 +58,15 @@ enum Within {
 
 #[derive(Debug)]
 pub struct Scanner {
-    paths: Vec<String>,
-    /// Each path and each start of one, and whether a longer path leads through it.
-    wanted: HashMap<String, (Cell, bool)>,
-    keys: Vec<Key>,
+    wanted: PathTree,
+    keys: Vec<KnownKey>,
     /// By enclosing key, and lead.
     known: HashMap<(u32, [u8; LEAD_BYTES]), u32>,
 }
 
 impl Scanner {
-    pub fn new(paths: &mut Paths) -> Self {
-        let mut wanted = HashMap::<String, (Cell, bool)>::new();
-        for path in paths.names().to_vec() {
-            wanted.entry_ref(&path).or_insert((paths.cell(&path), false));
-            for (dot, _) in path.match_indices('.') {
-                wanted.insert(path[..dot].to_owned(), (paths.cell(&path[..dot]), true));
-            }
-        }
-        let blank = Key {
+    pub fn new(paths: &mut WantedPaths) -> Self {
+        let blank = KnownKey {
             // UTF-8 never holds 0xff.
             lead: [u8x16::splat(0xff); 2],
             mask: u32::MAX,
@@ -79,7 +75,7 @@ impl Scanner {
             next: STRANGER,
             first_inside: STRANGER,
         };
-        Self { paths: paths.names().to_vec(), wanted, keys: vec![blank; 2], known: HashMap::new() }
+        Self { wanted: PathTree::new(paths), keys: vec![blank; 2], known: HashMap::new() }
     }
 
     /// Checks that `json` is one object, and fills `cells` from it.
@@ -101,7 +97,10 @@ impl Scanner {
     fn forget(&mut self) {
         self.known.clear();
         self.keys.truncate(2);
-        self.keys.iter_mut().for_each(|key| (key.next, key.first_inside) = (STRANGER, STRANGER));
+        for key in &mut self.keys {
+            key.next = STRANGER;
+            key.first_inside = STRANGER;
+        }
     }
 
     /// Reads the object at `open`, which is the value of `parent`, and returns the position after it.
@@ -118,7 +117,9 @@ impl Scanner {
         if depth > MAX_DEPTH {
             return Err(Rejection::TooDeep);
         }
-        let (mut at, mut previous, mut current) = (open + 1, None, self.keys[parent as usize].first_inside);
+        let mut at = open + 1;
+        let mut previous = None;
+        let mut current = self.keys[parent as usize].first_inside;
         loop {
             if lex::peek(bytes, at) == b'}' {
                 return Ok(at + 1);
@@ -143,7 +144,7 @@ impl Scanner {
                     if escaped {
                         cells.write(target.cell, target.rank, |out| lex::unescape(&json[inside], out));
                     } else {
-                        cells.set(target.cell, target.rank, Kind::Text, inside);
+                        cells.set(target.cell, target.rank, CellKind::Text, inside);
                     }
                     end
                 }
@@ -165,7 +166,8 @@ impl Scanner {
         target: Target,
         cells: &mut Cells,
     ) -> Result<usize, Rejection> {
-        let (bytes, Target { cell, rank, .. }) = (json.as_bytes(), target);
+        let bytes = json.as_bytes();
+        let Target { cell, rank, .. } = target;
         let first = lex::peek(bytes, start);
         let end = match first {
             b'{' if target.has_inner => {
@@ -174,11 +176,14 @@ impl Scanner {
             _ => lex::value_end(bytes, start, target.depth as usize)?,
         };
         match first {
-            b'{' => cells.set(cell, rank, Kind::Object, start..end),
-            b'[' if lex::skip_space(bytes, start + 1) + 1 < end => cells.set(cell, rank, Kind::List, start..end),
+            b'{' => match text_of(&json[start..end]) {
+                Some(text) => cells.write(cell, rank, |out| out.push_str(&text)),
+                None => cells.set(cell, rank, CellKind::Object, start..end),
+            },
+            b'[' if lex::skip_space(bytes, start + 1) + 1 < end => cells.set(cell, rank, CellKind::List, start..end),
             _ => match text_of(&json[start..end]) {
                 Some(Cow::Borrowed(text)) if first != b'"' => {
-                    cells.set(cell, rank, Kind::Text, start..start + text.len())
+                    cells.set(cell, rank, CellKind::Text, start..start + text.len())
                 }
                 Some(text) => cells.write(cell, rank, |out| out.push_str(&text)),
                 None => {}
@@ -200,13 +205,14 @@ impl Scanner {
         let bytes = json.as_bytes();
         let quote = if previous.is_some() { lex::after(b',', bytes, at)? } else { lex::skip_space(bytes, at) };
         let (start, key_end, _) = lex::key_end(bytes, quote)?;
-        let (length, mut lead) = (start - at, [0; LEAD_BYTES]);
+        let length = start - at;
+        let mut lead = [0; LEAD_BYTES];
         if length > LEAD_BYTES || parent == STRANGER || self.keys.len() >= MAX_KEYS {
             return Ok((start, STRANGER, self.target(&json[quote..key_end], within)));
         }
         lead[..length].copy_from_slice(&bytes[at..start]);
         let key = self.known.get(&(parent, lead)).copied().unwrap_or_else(|| {
-            self.keys.push(Key {
+            self.keys.push(KnownKey {
                 lead: std::array::from_fn(|half| u8x16::from_array(lead.as_chunks().0[half])),
                 mask: u32::MAX >> (LEAD_BYTES - length),
                 length: length as u32,
@@ -226,24 +232,23 @@ impl Scanner {
     }
 
     fn target(&self, quoted_key: &str, within: Within) -> Option<Target> {
-        let outer = match within {
+        let (outer, rank, depth) = match within {
             Within::Unwanted => return None,
-            Within::Wanted(outer) => outer,
-            Within::Root => {
-                let &(cell, has_inner) = self.wanted.get(&*text_of(quoted_key)?)?;
-                return Some(Target { cell, has_inner, rank: 0, depth: 1 });
+            Within::Root => (PathTree::ROOT, 0, 1),
+            Within::Wanted(outer) => {
+                // The lengths of the enclosing paths, read as digits: a whole key comes first, then the earliest split.
+                let digit = (self.wanted.node(outer.node).length as u64 + 1).min(0xff) << 56;
+                let rank = outer.rank | digit.checked_shr(8 * (u32::from(outer.depth) - 1)).unwrap_or(0);
+                (outer.node, rank, outer.depth + 1)
             }
         };
-        let outer_path = &self.paths[outer.cell.index()];
-        let &(cell, has_inner) = self.wanted.get(&[outer_path.as_str(), ".", &text_of(quoted_key)?].concat())?;
-        // The lengths of the enclosing paths, read as digits: a whole key comes first, then the earliest split.
-        let digit = (outer_path.len() as u64 + 1).min(0xff) << 56;
-        let rank = outer.rank | digit.checked_shr(8 * (outer.depth - 1)).unwrap_or(0);
-        Some(Target { cell, has_inner, rank, depth: outer.depth + 1 })
+        let number = self.wanted.find(outer, &text_of(quoted_key)?)?;
+        let node = self.wanted.node(number);
+        Some(Target { cell: node.cell, node: number, has_inner: node.has_children(), rank, depth })
     }
 }
 
-impl Key {
+impl KnownKey {
     #[inline(always)]
     fn leads(&self, bytes: &[u8], at: usize) -> bool {
         let rest = bytes.get(at..).unwrap_or_default();

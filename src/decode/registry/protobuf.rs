@@ -1,35 +1,20 @@
-//! Protobuf to JSON, with the fields named as in the schema.
+//! A registered Protobuf schema, compiled.
 
 use anyhow::{Context, Result};
 use hashbrown::HashMap;
-use prost_reflect::{
-    DescriptorPool, DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions, prost::encoding::decode_varint,
-};
+use prost_reflect::{DescriptorPool, FileDescriptor, MessageDescriptor, prost::encoding::decode_varint};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use crate::decode::json::{Object, members};
-
 const ROOT: &str = "registered schema.proto";
-/// Registries leave this import out of a schema's references.
-const CONFLUENT_META: (&str, &str) = (
-    "confluent/meta.proto",
-    r#"syntax = "proto3"; package confluent; import "google/protobuf/descriptor.proto";
-    message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-    extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-    extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-    extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-    extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-    extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#,
-);
-/// So that `beta = false`, `price = 0` and an enum's first value are there to be filtered on.
-const AS_JSON: SerializeOptions =
-    SerializeOptions::new().use_proto_field_name(true).stringify_64_bit_integers(false).skip_default_fields(false);
+/// Serializers leave these imports out of a schema's references. Each file follows a line `// file <name>`, and has only
+/// the names and numbers of Confluent's or Google's definition (googleapis, Apache-2.0).
+const BUILT_IN: &str = include_str!("built_in.proto.txt");
 
 pub struct Protobuf(FileDescriptor);
 
-struct Sources(HashMap<String, String>);
+struct ProtoSources(HashMap<String, String>);
 
-impl FileResolver for Sources {
+impl FileResolver for ProtoSources {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         match self.0.get(name) {
             Some(source) => File::from_source(name, source),
@@ -40,8 +25,10 @@ impl FileResolver for Sources {
 
 impl Protobuf {
     pub fn new(text: &str, references: Vec<(String, String)>) -> Result<Self> {
-        let own = [CONFLUENT_META, (ROOT, text)].map(|(name, text)| (name.to_owned(), text.to_owned()));
-        let mut compiler = protox::Compiler::with_file_resolver(Sources(own.into_iter().chain(references).collect()));
+        let built_in = BUILT_IN.split("// file ").filter_map(|file| file.split_once('\n'));
+        let built_in = built_in.map(|(name, text)| (name.to_owned(), format!("syntax = \"proto3\";\n{text}")));
+        let sources = built_in.chain([(ROOT.to_owned(), text.to_owned())]).chain(references);
+        let mut compiler = protox::Compiler::with_file_resolver(ProtoSources(sources.collect()));
         compiler.open_file(ROOT)?;
         compiler.descriptor_pool().get_file_by_name(ROOT).map(Self).context("the schema is empty")
     }
@@ -63,19 +50,4 @@ impl Protobuf {
         })?;
         Some((message, bytes))
     }
-}
-
-pub fn write_json(kind: MessageDescriptor, bytes: &[u8], never_zero: &[String], out: &mut String) -> Option<()> {
-    let (message, mut json) = (DynamicMessage::decode(kind.clone(), bytes).ok()?, Vec::with_capacity(2 * bytes.len()));
-    message.serialize_with_options(&mut serde_json::Serializer::new(&mut json), &AS_JSON).ok()?;
-    let json = str::from_utf8(&json).ok()?;
-    let is_unset = |name: &str| kind.get_field_by_name(name).is_some_and(|field| !message.has_field(&field));
-    if never_zero.iter().any(|name| is_unset(name)) {
-        let mut object = Object::new(out);
-        let kept = members(json).filter(|(key, _)| !(never_zero.iter().any(|name| name == key) && is_unset(key)));
-        kept.for_each(|(key, value)| object.json(&key, value));
-    } else {
-        out.push_str(json);
-    }
-    Some(())
 }

@@ -10,85 +10,118 @@ use anyhow::{Result, bail};
 use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
 
-use super::{Client, SchemaId, Settings, Unavailable, avro::Avro, protobuf::Protobuf};
+use super::client::{RegistryClient, SchemaTexts};
+use super::protobuf::Protobuf;
+use super::schema_id::SchemaId;
+use super::settings::Settings;
+use crate::decode::avro::{AvroReader, AvroSchema};
 
 /// How long the first record that needs a schema waits for it.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_WAIT: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 const ABSENT_FOR: Duration = Duration::from_secs(60);
 
-pub enum Schema {
-    Avro(Box<Avro>),
+/// A record's schema cannot be had for now. The record is not at fault.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+pub enum WriterSchema {
+    Avro(Box<AvroReader<'static>>),
     Protobuf(Protobuf),
     Json,
 }
 
-enum State {
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SchemaKey {
+    settings: Settings,
+    topic: String,
+    id: SchemaId,
+}
+
+enum FetchState {
     /// With why the record waits.
     Fetching(Unavailable),
-    Ready(Arc<Schema>),
+    Ready(Arc<WriterSchema>),
     Absent(Instant),
     Failed(Unavailable, Instant),
 }
 
-static STATES: LazyLock<Mutex<HashMap<(Settings, SchemaId), State>>> = LazyLock::new(Mutex::default);
+static STATES: LazyLock<Mutex<HashMap<SchemaKey, FetchState>>> = LazyLock::new(Mutex::default);
 static FETCHED: Condvar = Condvar::new();
 
 /// `None` if the registry has no such schema.
-pub fn get(settings: &Settings, id: SchemaId) -> Result<Option<Arc<Schema>>, Unavailable> {
-    let (key, mut states) = ((settings.clone(), id), STATES.lock());
+pub fn get(settings: &Settings, topic: &str, id: SchemaId) -> Result<Option<Arc<WriterSchema>>, Unavailable> {
+    let key = SchemaKey { settings: settings.clone(), topic: topic.to_owned(), id };
+    let mut states = STATES.lock();
     let due = match states.get(&key) {
-        Some(State::Failed(why, at)) if at.elapsed() >= RETRY_AFTER => Some((why.clone(), Duration::ZERO)),
-        Some(State::Absent(at)) if at.elapsed() < ABSENT_FOR => None,
-        None | Some(State::Absent(_)) => {
-            Some((Unavailable(format!("the schema registry has yet to answer for schemas/{id}")), PATIENCE))
+        Some(FetchState::Failed(why, at)) if at.elapsed() >= RETRY_AFTER => Some((why.clone(), Duration::ZERO)),
+        Some(FetchState::Absent(at)) if at.elapsed() < ABSENT_FOR => None,
+        None | Some(FetchState::Absent(_)) => {
+            Some((Unavailable(format!("the schema registry has yet to answer for schemas/{id}")), FIRST_WAIT))
         }
         Some(_) => None,
     };
-    if let Some((why, patience)) = due {
-        states.retain(|_, state| !matches!(state, State::Absent(at) if at.elapsed() >= ABSENT_FOR));
-        states.insert(key.clone(), State::Fetching(why));
+    if let Some((why, wait)) = due {
+        states.retain(|_, state| !matches!(state, FetchState::Absent(at) if at.elapsed() >= ABSENT_FOR));
+        states.insert(key.clone(), FetchState::Fetching(why));
         let wanted = key.clone();
         std::thread::spawn(move || {
-            let state = settle(&wanted.0, id);
+            let state = fetch(&wanted);
             STATES.lock().insert(wanted, state);
             FETCHED.notify_all();
         });
-        FETCHED.wait_while_for(&mut states, |states| matches!(states[&key], State::Fetching(_)), patience);
+        FETCHED.wait_while_for(&mut states, |states| matches!(states[&key], FetchState::Fetching(_)), wait);
     }
     match &states[&key] {
-        State::Ready(schema) => Ok(Some(Arc::clone(schema))),
-        State::Absent(_) => Ok(None),
-        State::Fetching(why) | State::Failed(why, _) => Err(why.clone()),
+        FetchState::Ready(schema) => Ok(Some(Arc::clone(schema))),
+        FetchState::Absent(_) => Ok(None),
+        FetchState::Fetching(why) | FetchState::Failed(why, _) => Err(why.clone()),
     }
 }
 
-fn settle(settings: &Settings, id: SchemaId) -> State {
-    match fetch(settings, id) {
-        Ok(Some(schema)) => State::Ready(Arc::new(schema)),
+fn fetch(key: &SchemaKey) -> FetchState {
+    let id = key.id;
+    let failed = |why| FetchState::Failed(Unavailable(why), Instant::now());
+    let texts = match download(key) {
+        Ok(Some(texts)) => texts,
         Ok(None) => {
             tracing::warn!("the schema registry has no schemas/{id}: records that name it are rejected");
-            State::Absent(Instant::now())
+            return FetchState::Absent(Instant::now());
         }
-        Err(error) => {
-            let why = format!("cannot get schemas/{id} from the schema registry: {error:#}");
-            State::Failed(Unavailable(why), Instant::now())
-        }
+        Err(error) => return failed(format!("cannot get schemas/{id} from the schema registry: {error:#}")),
+    };
+    match parse(texts) {
+        Ok(schema) => FetchState::Ready(Arc::new(schema)),
+        Err(error) => failed(format!(
+            "cannot read schemas/{id} of the schema registry: {error:#}. To reject its records and go on, \
+             add {} to events.registry.reject_schemas",
+            serde_json::json!(id)
+        )),
     }
 }
 
-fn fetch(settings: &Settings, id: SchemaId) -> Result<Option<Schema>> {
-    let client = Client::new(settings)?;
+fn download(SchemaKey { settings, topic, id }: &SchemaKey) -> Result<Option<SchemaTexts>> {
+    let client = RegistryClient::new(settings)?;
+    if let Some(texts) = client.schema(*id, topic)? {
+        return Ok(Some(texts));
+    }
     // A replica may lag behind the record for a moment.
-    let second_try = || {
-        std::thread::sleep(RETRY_AFTER);
-        client.schema(id).transpose()
-    };
-    let Some(document) = client.schema(id).transpose().or_else(second_try).transpose()? else { return Ok(None) };
-    Ok(Some(match document.kind.as_deref() {
-        None | Some("AVRO") => Schema::Avro(Avro::new(&document.schema, client.references(&document)?)?.into()),
-        Some("PROTOBUF") => Schema::Protobuf(Protobuf::new(&document.schema, client.references(&document)?)?),
-        Some("JSON") => Schema::Json,
-        Some(other) => bail!("its type {other:?} is not one of AVRO, PROTOBUF and JSON"),
-    }))
+    std::thread::sleep(RETRY_AFTER);
+    client.schema(*id, topic)
+}
+
+fn parse(SchemaTexts { kind, text, references }: SchemaTexts) -> Result<WriterSchema> {
+    Ok(match kind.as_str() {
+        "AVRO" => {
+            let references: Vec<_> = references.iter().map(|(_, text)| text.as_str()).collect();
+            let schema = AvroSchema::parse(&text, &references)?;
+            schema.reader()?;
+            // The reader borrows the schema, and a process keeps each one that works for good.
+            WriterSchema::Avro(Box::leak(Box::new(schema)).reader()?.into())
+        }
+        "PROTOBUF" => WriterSchema::Protobuf(Protobuf::new(&text, references)?),
+        "JSON" => WriterSchema::Json,
+        other => bail!("its type {other:?} is not one of AVRO, PROTOBUF and JSON"),
+    })
 }

@@ -1,4 +1,4 @@
-//! Where files are: paths, folders, globs, standard input and object stores.
+//! Where files are: paths, folders, globs, standard input, object stores and zip archives.
 
 use std::{
     fmt,
@@ -9,13 +9,15 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use glob::{MatchOptions, Pattern};
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::runtime::{Builder, Runtime};
+use zip::ZipArchive;
 
+use super::archive::ZipMember;
 use crate::store::{self, Objects};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -23,11 +25,13 @@ const GLOB: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 /// What lies beside exports and is not one.
 const NOT_EVENTS: [&str; 7] = ["md", "crc", "tmp", "part", "md5", "sha256", "toml"];
+/// Stands between the name of an archive and that of a file in it.
+const WITHIN: &str = "!/";
 /// Each request ends well within the client's time-out, however large the object is.
 const RANGE_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct InputFile {
     name: String,
     location: Location,
     /// 0 for a pipe.
@@ -41,22 +45,57 @@ enum Location {
     Pipe(PathBuf),
     Stdin,
     Object(Arc<dyn ObjectStore>, Box<ObjectMeta>),
+    /// With the identity of its archive.
+    Member(String, ZipMember),
 }
 
-impl Place {
+impl InputFile {
     /// The files that the paths name, each once. A folder or glob may hold none.
     pub fn all(paths: &[impl AsRef<Path>]) -> Result<Vec<Self>> {
-        let mut places = Vec::new();
+        let mut files = Vec::new();
         for path in paths.iter().map(AsRef::as_ref) {
-            find(path, &mut places).with_context(|| format!("cannot read {}", path.display()))?;
+            find(path, &mut files).with_context(|| format!("cannot read {}", path.display()))?;
         }
         let mut seen = hashbrown::HashSet::new();
-        places.retain(|place| seen.insert(place.identity()));
-        Ok(places)
+        files.retain(|file| seen.insert(file.identity()));
+        Ok(files)
+    }
+
+    /// The files in this one, which is `archive`.
+    pub(super) fn members(&self, archive: ZipArchive<File>, stored_bytes: u64) -> Result<Vec<Self>> {
+        ensure!(!matches!(self.location, Location::Member(..)), "an archive within an archive is not read: unpack it");
+        let mut members = ZipMember::all(archive, stored_bytes)?;
+        members.retain(|member| member.name.split('/').all(|part| part == "." || may_hold_events(part)));
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        let identity = self.identity();
+        let file = |member: ZipMember| Self {
+            name: format!("{}{WITHIN}{}", self.name, member.name.replace(char::is_control, " ")),
+            size: member.size,
+            modified: self.modified,
+            location: Location::Member(identity.clone(), member),
+        };
+        Ok(members.into_iter().map(file).collect())
+    }
+
+    /// Given a file's identity, that and those of the archives that it may be in.
+    pub(super) fn with_archives(identity: &str) -> impl Iterator<Item = &str> {
+        identity.match_indices(WITHIN).map(|(at, _)| &identity[..at]).chain([identity])
+    }
+
+    /// For a file in an archive, the most bytes that it may expand to.
+    pub(super) fn allowance(&self) -> Option<u64> {
+        if let Location::Member(_, member) = &self.location { Some(member.allowance) } else { None }
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        matches!(self.location, Location::Object(..))
     }
 
     /// The same for all the ways to name one file.
     pub fn identity(&self) -> String {
+        if let Location::Member(archive, member) = &self.location {
+            return format!("{archive}{WITHIN}{}", member.name);
+        }
         let real = self.path().and_then(|path| path.canonicalize().ok());
         real.map_or_else(|| self.name.clone(), |path| path.to_string_lossy().into_owned())
     }
@@ -75,38 +114,39 @@ impl Place {
         Ok(match &self.location {
             Location::File(path) | Location::Pipe(path) => Box::new(File::open(path)?),
             Location::Stdin => Box::new(io::stdin()),
+            Location::Member(_, member) => Box::new(member.extract()?),
             Location::Object(store, meta) => Box::new(Download::new(Arc::clone(store), (**meta).clone())),
         })
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for InputFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
 }
 
-fn find(path: &Path, places: &mut Vec<Place>) -> Result<()> {
+fn find(path: &Path, files: &mut Vec<InputFile>) -> Result<()> {
     let text = path.to_string_lossy();
     match text.split_once("://") {
         _ if text == "-" => {
             let name = "standard input".to_owned();
-            places.push(Place { name, location: Location::Stdin, size: 0, modified: SystemTime::UNIX_EPOCH });
+            files.push(InputFile { name, location: Location::Stdin, size: 0, modified: SystemTime::UNIX_EPOCH });
         }
         Some(("file", _)) => match url::Url::parse(&text)?.to_file_path() {
-            Ok(path) => find(&path, places)?,
+            Ok(path) => find(&path, files)?,
             Err(()) => bail!("a file URL has three slashes: file:///path"),
         },
-        Some((scheme, rest)) => places.extend(wait_for(objects(scheme, rest))?),
+        Some((scheme, rest)) => files.extend(wait_for(objects(scheme, rest))?),
         None if text.contains(WILDCARDS) && !path.exists() => {
-            glob::glob_with(&text, GLOB)?.try_for_each(|path| walk(&path?, places))?;
+            glob::glob_with(&text, GLOB)?.try_for_each(|path| walk(&path?, files))?;
         }
-        None => walk(path, places)?,
+        None => walk(path, files)?,
     }
     Ok(())
 }
 
-fn walk(path: &Path, places: &mut Vec<Place>) -> Result<()> {
+fn walk(path: &Path, files: &mut Vec<InputFile>) -> Result<()> {
     let metadata = fs::metadata(path)?;
     if metadata.is_dir() {
         let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
@@ -115,11 +155,11 @@ fn walk(path: &Path, places: &mut Vec<Place>) -> Result<()> {
                 && (entry.is_file() || entry.is_dir())
         });
         entries.sort();
-        return entries.iter().try_for_each(|entry| walk(entry, places));
+        return entries.iter().try_for_each(|entry| walk(entry, files));
     }
     let location = if metadata.is_file() { Location::File(path.into()) } else { Location::Pipe(path.into()) };
     let name = path.display().to_string();
-    places.push(Place { name, location, size: metadata.len(), modified: metadata.modified()? });
+    files.push(InputFile { name, location, size: metadata.len(), modified: metadata.modified()? });
     Ok(())
 }
 
@@ -129,7 +169,7 @@ fn may_hold_events(name: &str) -> bool {
     !name.starts_with(['.', '_']) && !NOT_EVENTS.iter().any(|other| other.eq_ignore_ascii_case(extension))
 }
 
-async fn objects(scheme: &str, rest: &str) -> Result<Vec<Place>> {
+async fn objects(scheme: &str, rest: &str) -> Result<Vec<InputFile>> {
     let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
     let settings = store::Settings { url: Some(format!("{scheme}://{bucket}")), ..store::Settings::default() };
     let store = Objects::connect(&settings, Path::new(""))?.raw();
@@ -145,13 +185,13 @@ async fn objects(scheme: &str, rest: &str) -> Result<Vec<Place>> {
         None => object.location.prefix_match(&folder).into_iter().flatten().all(|part| may_hold_events(part.as_ref())),
     });
     found.sort_by(|a, b| a.location.cmp(&b.location));
-    let place = |object: ObjectMeta| Place {
+    let file = |object: ObjectMeta| InputFile {
         name: format!("{scheme}://{bucket}/{}", object.location),
         size: object.size,
         modified: object.last_modified.into(),
         location: Location::Object(Arc::clone(&store), object.into()),
     };
-    Ok(found.into_iter().map(place).collect())
+    Ok(found.into_iter().map(file).collect())
 }
 
 /// Works on any thread, also on one of another runtime.
@@ -172,7 +212,8 @@ impl Download {
     fn new(store: Arc<dyn ObjectStore>, object: ObjectMeta) -> Self {
         let starts = (0..object.size).step_by(RANGE_BYTES as usize);
         let fetch = move |start: u64| {
-            let (store, location) = (Arc::clone(&store), object.location.clone());
+            let store = Arc::clone(&store);
+            let location = object.location.clone();
             let range = Some((start..object.size.min(start + RANGE_BYTES)).into());
             let options = GetOptions { range, if_match: object.e_tag.clone(), ..GetOptions::default() };
             let request = tokio::spawn(async move { store.get_opts(&location, options).await?.bytes().await });
