@@ -3,9 +3,10 @@
 //! At the limit, a new connection takes the place of the one that has been idle longest. A connection is idle unless
 //! it serves a caller who has shown a token, so strangers can neither use up the process's files nor lock anyone out.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use axum::{Router, extract::Request, serve::Listener};
+use axum::{Router, body::Body, extract::Request, response::Response, serve::Listener};
+use futures::FutureExt;
 use hyper::{
     server::conn::http1,
     service::{Service, service_fn},
@@ -89,8 +90,19 @@ impl Drop for Connection {
     }
 }
 
+/// Lets a router answer one request.
+pub async fn route(router: Router, request: Request) -> Response {
+    let Ok(response) = TowerToHyperService::new(router).call(request).await;
+    response
+}
+
 /// Serves until `shutdown`, and then gives the requests in flight a moment to end.
-pub async fn serve(mut listener: TcpListener, router: Router, limits: ConnectionLimits, shutdown: CancellationToken) {
+pub async fn serve<F: Future<Output = Response> + Send + 'static>(
+    mut listener: TcpListener,
+    answer: impl Fn(Request) -> F + Clone + Send + 'static,
+    limits: ConnectionLimits,
+    shutdown: CancellationToken,
+) {
     let room = Arc::new(Semaphore::new(limits.max_open as usize));
     let queue = Arc::<Mutex<IdleQueue>>::default();
     while let Some((socket, _)) = shutdown.run_until_cancelled(Listener::accept(&mut listener)).await {
@@ -98,7 +110,7 @@ pub async fn serve(mut listener: TcpListener, router: Router, limits: Connection
         let close = CancellationToken::new();
         let connection = Connection { queue: Arc::clone(&queue), ticket: Mutex::default(), close, _permit: permit };
         connection.join_queue();
-        tokio::spawn(serve_one(socket, Arc::new(connection), router.clone(), limits, shutdown.clone()));
+        tokio::spawn(serve_one(socket, Arc::new(connection), answer.clone(), limits, shutdown.clone()));
     }
     drop(listener);
     let _ = tokio::time::timeout(GRACE, room.acquire_many(limits.max_open)).await;
@@ -114,10 +126,10 @@ async fn make_room(room: &Arc<Semaphore>, queue: &Mutex<IdleQueue>) -> Option<Ow
     Arc::clone(room).acquire_owned().await.ok()
 }
 
-async fn serve_one(
+async fn serve_one<F: Future<Output = Response>>(
     socket: TcpStream,
     connection: Arc<Connection>,
-    router: Router,
+    answer: impl Fn(Request) -> F,
     limits: ConnectionLimits,
     shutdown: CancellationToken,
 ) {
@@ -126,10 +138,9 @@ async fn serve_one(
     let mut socket = TimeoutStream::new(socket);
     socket.set_write_timeout(Some(limits.write_timeout));
     let close = connection.close.clone();
-    let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(Arc::clone(&connection));
-        router.call(request)
+        answer(request.map(Body::new)).map(Ok::<_, Infallible>)
     });
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())

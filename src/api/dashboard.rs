@@ -2,7 +2,7 @@
 
 use axum::{Router, http::header, response::Html, routing::get};
 
-use super::{error::Code, extract::Path, state::Api};
+use super::{error::Code, extract::Path};
 
 macro_rules! embed {
     ($($name:literal,)*) => { [$(($name, include_str!(concat!("page/", $name)))),*] };
@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = &embed![
     "lib/days.js",
     "lib/dom.js",
     "lib/format.js",
+    "lib/server.js",
     "lib/stats.js",
     "lib/url.js",
     "main.js",
@@ -35,14 +36,19 @@ const FILES: &[(&str, &str)] = &embed![
     "views/funnel/trend.js",
     "views/operations.js",
     "views/sign-in.js",
+    "views/today-card.js",
     "views/today.js",
     "widgets/controls.js",
     "widgets/definition.js",
+    "widgets/faults.js",
     "widgets/filters.js",
+    "widgets/freshness.js",
+    "widgets/loader.js",
     "widgets/panel.js",
+    "widgets/text-list.js",
 ];
 
-pub fn router() -> Router<Api> {
+pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let file = async |Path(name): Path<String>| match FILES.iter().find(|(known, _)| *known == name) {
         Some((_, text)) => Ok(([(header::CONTENT_TYPE, media_type(&name))], *text)),
         None => Err(Code::NotFound.with("The dashboard has no such file.")),

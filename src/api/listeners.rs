@@ -3,12 +3,19 @@
 use std::{
     net::SocketAddr,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use anyhow::Context;
-use axum::{Router, middleware::from_fn_with_state};
+use axum::{
+    Router,
+    extract::Request,
+    middleware::from_fn_with_state,
+    response::{IntoResponse, Response},
+};
+use futures::FutureExt;
 use rustix::process::{Resource, getrlimit};
-use tokio::{net::TcpListener, runtime::Handle, task::JoinSet};
+use tokio::{net::TcpListener, runtime::Handle, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
@@ -25,43 +32,71 @@ const MAX_PROBE_CONNECTIONS: u32 = 64;
 
 /// Both listeners, bound before the node starts so that a bad address or token is refused at once.
 pub struct Listeners {
-    api: TcpListener,
     settings: Settings,
     access: Access,
     probed: Arc<OnceLock<Node>>,
-    /// Serves the probes until it is dropped.
+    /// `None` until the node has started.
+    routes: watch::Sender<Option<Router>>,
+    stop_api: CancellationToken,
+    /// Each serves until it is dropped.
+    api: JoinSet<()>,
     _probes: JoinSet<()>,
 }
 
 impl Listeners {
-    /// From here on the process is healthy, though not ready.
+    /// From here on the process is healthy, though not ready, and the dashboard can be opened.
     pub async fn bind(settings: &Settings) -> anyhow::Result<Self> {
         metrics::register();
         let access = Access::new(&settings.tokens, settings.listen)?;
-        let api = listen(settings.listen, "--listen").await?;
-        let metrics = listen(settings.metrics_listen, "--metrics-listen").await?;
+        let api_listener = listen(settings.listen, "--listen").await?;
+        let probe_listener = listen(settings.metrics_listen, "--metrics-listen").await?;
+        let limits = connection_limits(settings);
+        if limits.max_open < settings.max_connections {
+            tracing::info!("the API takes {} connections, a quarter of the limit on open files", limits.max_open);
+        }
+
         let probed = Arc::default();
-        let limits = ConnectionLimits { max_open: MAX_PROBE_CONNECTIONS, ..connection_limits(settings) };
+        let probe_routes = probes::router(Arc::clone(&probed));
+        let answer_probe = move |request| connections::route(probe_routes.clone(), request);
+        let probe_limits = ConnectionLimits { max_open: MAX_PROBE_CONNECTIONS, ..limits };
         let mut probes = JoinSet::new();
-        probes.spawn(connections::serve(
-            metrics,
-            probes::router(Arc::clone(&probed)),
-            limits,
-            CancellationToken::new(),
-        ));
-        Ok(Self { api, settings: settings.clone(), access, probed, _probes: probes })
+        probes.spawn(connections::serve(probe_listener, answer_probe, probe_limits, CancellationToken::new()));
+
+        let (routes, current_routes) = watch::channel(None);
+        let patience = settings.timeout.to_std();
+        let answer = move |request| {
+            answer_once_started(current_routes.clone(), patience, request).then(middleware::add_protective_headers)
+        };
+        let stop_api = CancellationToken::new();
+        let mut api = JoinSet::new();
+        api.spawn(connections::serve(api_listener, answer, limits, stop_api.clone()));
+        Ok(Self { settings: settings.clone(), access, probed, routes, stop_api, api, _probes: probes })
     }
 
     /// Serves until `shutdown`. The routes run on `handlers`, which must be a runtime of their own.
     pub async fn serve(self, node: Node, handlers: Handle, shutdown: CancellationToken) {
-        let Self { api, settings, access, probed, _probes } = self;
-        probed.get_or_init(|| node.clone());
-        let limits = connection_limits(&settings);
-        if limits.max_open < settings.max_connections {
-            tracing::info!("the API takes {} connections, a quarter of the limit on open files", limits.max_open);
-        }
-        connections::serve(api, router(node, settings, access, handlers), limits, shutdown).await;
+        self.probed.get_or_init(|| node.clone());
+        self.routes.send_replace(Some(router(node, self.settings, self.access, handlers)));
+        shutdown.cancelled().await;
+        self.stop_api.cancel();
+        self.api.join_all().await;
     }
+}
+
+/// While the node starts, which lasts as long as Kafka is down, calls wait. The dashboard's files need no node.
+async fn answer_once_started(
+    mut routes: watch::Receiver<Option<Router>>,
+    patience: Duration,
+    request: Request,
+) -> Response {
+    if routes.borrow().is_none() && !request.uri().path().starts_with("/v1/") {
+        return connections::route(dashboard::router(), request).await;
+    }
+    let _ = tokio::time::timeout(patience, routes.wait_for(Option::is_some)).await;
+    let Some(router) = routes.borrow().clone() else {
+        return Code::Unavailable.with("funneld is starting. Its log says what it is waiting for.").into_response();
+    };
+    connections::route(router, request).await
 }
 
 async fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

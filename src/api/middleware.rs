@@ -31,7 +31,12 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// Around all routes: the origin check, the time limit, the protective headers and the metrics.
+pub async fn add_protective_headers(mut response: Response) -> Response {
+    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// Around all routes: the origin check, the time limit and the metrics.
 pub async fn guard(State(api): State<Api>, request: Request, next: Next) -> Response {
     let started = Instant::now();
     let route = request.extensions().get::<MatchedPath>().cloned();
@@ -40,11 +45,10 @@ pub async fn guard(State(api): State<Api>, request: Request, next: Next) -> Resp
     // A peer may know this pod by any name, and proves itself with a secret.
     let is_peer = request.uri().path() == crate::node::PEER_PATH;
     let origin = if is_peer { Ok(()) } else { api.access.check_origin(request.headers()) };
-    let mut response = match origin {
+    let response = match origin {
         Ok(()) => tokio::time::timeout(limit.to_std(), next.run(request)).await.map_err(too_slow).into_response(),
         Err(refusal) => refusal.into_response(),
     };
-    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     metrics::record(route.as_ref().map_or("unknown", MatchedPath::as_str), response.status(), started.elapsed());
     response
 }

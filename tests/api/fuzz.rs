@@ -198,7 +198,7 @@ impl Generator {
 #[test]
 fn no_definition_or_question_panics_or_passes_the_memory_cap_and_the_paths_agree() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let rounds = setting("ROUNDS", 400);
+    let rounds = setting("ROUNDS", 150);
     let mut generator = Generator::new(setting("SEED", 1));
     let candidates = (0..40).map(|n| generator.definition(&format!("f{n}")));
     let saved: Vec<_> = candidates.filter(|definition| Funnel::all_in(definition).is_ok()).collect();

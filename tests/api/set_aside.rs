@@ -8,14 +8,9 @@ use crate::{FUNNELS, QUERY, assert_refused, counts, edit, events, funnel, start}
 
 /// Restarts the pod with these funnels added to its store, in format 1.
 fn restart_with_stored(pod: &mut Funneld, definitions: &[Value]) {
-    assert!(pod.process.stop().success());
     let filed = ["acme", "globex"].map(|tenant| json!({"origin": "file", "definition": funnel(tenant, "filed")}));
     let made = definitions.iter().map(|definition| json!({"origin": "api", "definition": definition}));
-    let body: Value = filed.into_iter().chain(made).collect();
-    let checksum = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(body.to_string().as_bytes()));
-    let document = json!({"format": 1, "nonce": "0", "checksum": checksum, "body": body});
-    pod.scratch.write("state/store/documents/definitions/000000000002.json", document.to_string());
-    pod.restart();
+    pod.restart_with_stored_funnels(&filed.into_iter().chain(made).collect());
     pod.wait_until_stored(events().len() as u64);
 }
 

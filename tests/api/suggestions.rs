@@ -60,7 +60,7 @@ fn an_erasure_leaves_nothing_of_the_person_in_suggestions_or_their_documents() {
         assert_eq!(left.json["fields"]["properties.plan"], json!(["acme plan 0", "acme plan 1"]));
         assert_eq!(pod.query(&json!({"tenant_id": "acme", "funnel_id": "filed"}))["warnings"], json!([]));
         pod.restart();
-        pod.wait_until_stored(events.len() as u64);
+        pod.wait_until_read(events.len() as u64);
     }
 }
 

@@ -103,6 +103,26 @@ impl Browser {
         self.act(selector, "value", &json!({"text": keys}));
     }
 
+    /// Touches the middle of an element with a finger.
+    #[track_caller]
+    pub fn tap(&self, selector: &str) {
+        self.eval(&format!("document.querySelector({}).scrollIntoView({{block: 'center'}})", json!(selector)));
+        let element = self.call("/element", json!({"using": "css selector", "value": selector})).unwrap();
+        let moves = json!([
+            {"type": "pointerMove", "origin": element, "x": 0, "y": 0},
+            {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0},
+        ]);
+        let finger =
+            json!({"type": "pointer", "id": "finger", "parameters": {"pointerType": "touch"}, "actions": moves});
+        self.call("/actions", json!({"actions": [finger]})).unwrap();
+    }
+
+    /// Waits for the browser's own question, and answers `accept` or `dismiss`.
+    #[track_caller]
+    pub fn answer_dialog(&self, answer: &str) {
+        eventually("a dialog", || self.call(&format!("/alert/{answer}"), json!({})).ok());
+    }
+
     /// Types over what a field holds.
     #[track_caller]
     pub fn fill(&self, selector: &str, text: &str) {

@@ -147,6 +147,19 @@ impl Funneld {
         self.wait_until_listening();
     }
 
+    /// Restarts it after writing the next `definitions` document, in format 1, into the store in its state folder.
+    #[track_caller]
+    pub fn restart_with_stored_funnels(&mut self, body: &Value) {
+        assert!(self.process.stop().success());
+        let folder = self.state_dir().join("store/documents/definitions");
+        std::fs::create_dir_all(&folder).unwrap();
+        let number = folder.read_dir().unwrap().count() + 1;
+        let checksum = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(body.to_string().as_bytes()));
+        let document = serde_json::json!({"format": 1, "nonce": "0", "checksum": checksum, "body": body});
+        std::fs::write(folder.join(format!("{number:012}.json")), document.to_string()).unwrap();
+        self.restart();
+    }
+
     #[track_caller]
     fn wait_until_listening(&self) {
         self.process.wait_for_port(self.port);

@@ -11,6 +11,7 @@ use axum::{
 use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     api::{
@@ -46,6 +47,17 @@ pub struct FunnelList {
     set_aside: Vec<SavedFunnel>,
 }
 
+impl FunnelList {
+    fn etag(&self) -> String {
+        let mut hash = Xxh3::new();
+        for funnel in self.funnels.iter().chain(&self.set_aside) {
+            hash.update(funnel.etag.as_bytes());
+            hash.update(&[funnel.origin as u8, funnel.problem.is_some().into()]);
+        }
+        format!("\"{:016x}\"", hash.digest())
+    }
+}
+
 impl SavedFunnel {
     fn of(text: &SavedText) -> Self {
         let definition = Arc::clone(&text.json);
@@ -74,16 +86,23 @@ impl IntoResponse for SavedFunnel {
 /// List a tenant's funnels.
 #[utoipa::path(get, path = "/v1/tenants/{tenant}/funnels", operation_id = "list_funnels",
     params(("tenant" = String, Path, example = "default")),
-    responses((status = OK, description = "All of them.", body = FunnelList)))]
+    responses((status = OK, description = "All of them, with an ETag of the list.", body = FunnelList),
+        (status = NOT_MODIFIED, description = "`If-None-Match` holds that ETag.")))]
 pub async fn list(
     State(api): State<Api>,
     caller: Caller,
     Path(tenant): Path<String>,
-) -> Result<Json<FunnelList>, ApiError> {
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
     caller.may(Role::Read, &tenant)?;
     let all = api.node.catalog().current();
     let set_aside = all.set_aside().values().filter(|faulty| faulty.key.tenant == tenant).map(Into::into).collect();
-    Ok(Json(FunnelList { funnels: all.of(&tenant).map(Into::into).collect(), set_aside }))
+    let list = FunnelList { funnels: all.of(&tenant).map(Into::into).collect(), set_aside };
+    let etag = list.etag();
+    if header_text(&headers, header::IF_NONE_MATCH).is_some_and(|known| known.contains(&etag)) {
+        return Ok((StatusCode::NOT_MODIFIED, [(header::ETAG, etag)]).into_response());
+    }
+    Ok(([(header::ETAG, etag)], Json(list)).into_response())
 }
 
 /// Create a funnel.

@@ -91,10 +91,17 @@ export function lineChart(label) {
     tip.style.left = `${Math.max(0, Math.min(left, width - tip.offsetWidth))}px`;
   }
 
-  plot.addEventListener("pointermove", (event) => {
+  /** @param {PointerEvent} event */
+  function follow(event) {
     if (lines) point(scales(lines, width, height).indexAt(event.clientX - plot.getBoundingClientRect().left));
+  }
+
+  plot.addEventListener("pointerdown", follow);
+  plot.addEventListener("pointermove", follow);
+  plot.addEventListener("pointerleave", (event) => {
+    // A finger leaves as soon as it has tapped. Its values stay until something else is tapped.
+    if (event.pointerType !== "touch") point(null);
   });
-  plot.addEventListener("pointerleave", () => point(null));
   plot.addEventListener("blur", () => point(null));
   plot.addEventListener("keydown", (event) => {
     const to = {

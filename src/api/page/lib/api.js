@@ -1,13 +1,17 @@
 // Calls to the API. Paths are relative, so the page also works under a proxy's prefix.
 
 import { dayAt } from "./days.js";
+import { noteAnswer, noteRequest, noteSilence, server } from "./server.js";
 
-/** @import { Answer, Job, Query, Saved } from "./types.js" */
+/** @import { Answer, Job, Query, Saved, Suggestions } from "./types.js" */
 
 /** @typedef {{signal: AbortSignal, onJob?: (job: Job) => void}} Task */
 
 const TOKEN = "funneld.token";
 const JOB_POLL_MS = 400;
+const SUGGESTIONS_WAIT_MS = 10_000;
+/** Longer than the API lets a request take by default. It frees a connection that will never answer. */
+const GIVE_UP_MS = 90_000;
 
 export class Refusal extends Error {
   /**
@@ -18,6 +22,11 @@ export class Refusal extends Error {
     super(message);
     this.status = status;
     this.field = field;
+  }
+
+  /** Whether the same request may well succeed a little later. */
+  get mayPass() {
+    return this.status === 0 || this.status === 429 || this.status > 500;
   }
 }
 
@@ -31,22 +40,33 @@ export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
  * @param {{method?: string, body?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} [options]
  */
 export async function send(path, { method, body, headers, signal } = {}) {
+  const token = sessionStorage.getItem(TOKEN);
+  const unanswered = new AbortController();
+  const timer = setTimeout(() => unanswered.abort(), GIVE_UP_MS);
+  noteRequest();
   const response = await fetch(`v1/${path}`, {
     method: method ?? (body ? "POST" : "GET"),
     body: JSON.stringify(body),
-    headers: {
-      "Content-Type": "application/json",
-      ...(hasToken() && { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` }),
-      ...headers,
-    },
-    signal,
-  }).catch(() => {
-    signal?.throwIfAborted();
-    throw new Refusal(0, { message: "The server does not answer. Is funneld still running?" });
-  });
-  if (response.ok) return response;
-  const fromProxy = { error: { message: `The server answered with status ${response.status}.` } };
-  throw new Refusal(response.status, (await response.json().catch(() => fromProxy)).error ?? fromProxy.error);
+    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }), ...headers },
+    signal: AbortSignal.any([unanswered.signal, ...(signal ? [signal] : [])]),
+  }).catch(() => undefined);
+  clearTimeout(timer);
+  if (response?.ok || response?.status === 304) {
+    noteAnswer();
+    return response;
+  }
+  const error = (await response?.json().catch(() => undefined))?.error;
+  signal?.throwIfAborted();
+  if (!response || !error?.code) {
+    noteSilence();
+    const through = response ? ` Something in front of it gave status ${response.status}.` : "";
+    throw new Refusal(0, { message: `funneld does not answer.${through}` });
+  }
+  noteAnswer();
+  // A refusal of a token that has been replaced meanwhile says nothing of the new one.
+  if (response.status === 401 && token === sessionStorage.getItem(TOKEN))
+    server.dispatchEvent(new Event("unauthorized"));
+  throw new Refusal(response.status, error);
 }
 
 /** @type {<T>(path: string, signal?: AbortSignal) => Promise<T>} */
@@ -60,6 +80,16 @@ export async function getFunnel(tenant, id, signal) {
   const response = await send(pathOf(tenant, "funnels", id), { signal });
   return JSON.parse(await response.text(), keepDigits);
 }
+
+/**
+ * They come from the store, and no view should wait long or fail while that is down.
+ * @type {(tenant: string, signal: AbortSignal) => Promise<Suggestions>}
+ */
+export const getSuggestions = (tenant, signal) =>
+  get(pathOf(tenant, "suggestions"), AbortSignal.any([signal, AbortSignal.timeout(SUGGESTIONS_WAIT_MS)])).catch(() => ({
+    event_types: {},
+    fields: {},
+  }));
 
 /**
  * A 19-digit id in a filter would be rounded as a number, and saved so. As text it matches the same events.
@@ -97,12 +127,15 @@ export const ask = async (query, task) => (await askFor("query", query, task)).j
  * @param {string} zone
  * @param {(day: string) => Query} queryFor
  * @param {Task} task
+ * @param {string} [guess] the day that it was last time
  */
-export async function askOfLatestDay(zone, queryFor, task) {
+export async function askOfLatestDay(zone, queryFor, task, guess) {
   const today = dayAt(Date.now(), zone);
-  const answer = await ask(queryFor(today), task);
-  const day = answer.as_of ? dayAt(answer.as_of, zone) : today;
-  return day < today ? { day, answer: await ask(queryFor(day), task) } : { day: today, answer };
+  const first = guess ?? today;
+  const answer = await ask(queryFor(first), task);
+  const newest = answer.as_of ? dayAt(answer.as_of, zone) : today;
+  const day = newest < today ? newest : today;
+  return { day, answer: day === first ? answer : await ask(queryFor(day), task) };
 }
 
 /** @type {(ms: number) => Promise<void>} */

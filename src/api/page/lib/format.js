@@ -4,6 +4,8 @@ import { shortDay } from "./days.js";
 
 /** @import { Definition, Filter, Names, Unit } from "./types.js" */
 
+const MOST_VALUES = 10;
+
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
@@ -51,10 +53,11 @@ export function duration(seconds) {
         .join(" ");
 }
 
-/** @param {string} moment */
+/** @param {string | number} moment */
 export function ago(moment) {
-  const seconds = (Date.now() - Date.parse(moment)) / 1000;
-  return seconds < 7 * 86400 ? `${duration(seconds)} ago` : `on ${shortDay(moment, { year: "numeric" })}`;
+  const date = new Date(moment);
+  const seconds = (Date.now() - date.getTime()) / 1000;
+  return seconds < 7 * 86400 ? `${duration(seconds)} ago` : `on ${shortDay(date.toISOString(), { year: "numeric" })}`;
 }
 
 /** @param {Names} names */
@@ -97,6 +100,12 @@ export const OPS = {
   not_exists: "is not set",
 };
 
+/** @param {unknown} value */
+const listItem = (value) => (String(value).includes(",") ? `“${value}”` : String(value));
+
 /** @param {Filter} filter */
-export const filterText = ({ field, op, value }) =>
-  `${fieldName(field)} ${OPS[op]} ${op.endsWith("exists") ? "" : [value].flat().join(", ")}`.trim();
+export function filterText({ field, op, value }) {
+  const values = op.endsWith("exists") ? [] : [value].flat();
+  const more = values.length > MOST_VALUES ? ` and ${count(values.length - MOST_VALUES)} more` : "";
+  return `${fieldName(field)} ${OPS[op]} ${values.slice(0, MOST_VALUES).map(listItem).join(", ")}${more}`.trim();
+}

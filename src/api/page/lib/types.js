@@ -22,10 +22,22 @@
  * @property {Names[]} [segments]
  * @property {string[]} [hold_constant]
  * @property {Rule[]} [exclusions]
+ * @property {Names} [aggregate_by]
  * @property {boolean} [live]
+ * @property {boolean} [outcomes]
+ * @property {string} [created_at]
  */
 
-/** @typedef {{definition: Definition, version: string, etag: string, origin: "api" | "file"}} Saved */
+/**
+ * @typedef {object} Saved
+ * @property {Definition} definition
+ * @property {string | null} version
+ * @property {string} etag
+ * @property {"api" | "file"} origin
+ * @property {string} [problem] why it is set aside
+ */
+
+/** @typedef {{funnels: Saved[], set_aside?: Saved[]}} FunnelList */
 /** @typedef {{role: "read" | "write" | "admin", tenants: string[], authenticated: boolean}} Session */
 /** @typedef {{event_types: Record<string, string[]>, fields: Record<string, string[]>}} Suggestions */
 
@@ -64,6 +76,7 @@
 
 /**
  * @typedef {object} Answer
+ * @property {string} funnel_version
  * @property {Unit} count_by
  * @property {StepRow[]} steps
  * @property {Times | null} time_to_convert
@@ -75,8 +88,9 @@
  */
 
 /** @typedef {{user_id: string, entered_at: string, reached_at: string, in_progress: boolean}} Person */
-/** @typedef {{total: number, users: Person[], next: string | null, warnings: string[]}} People */
-/** @typedef {{total: number, paths: {events: string[], users: number}[], warnings: string[]}} Paths */
+/** @typedef {{total: number, as_of: string | null, warnings: string[]}} Listing */
+/** @typedef {Listing & {users: Person[], next: string | null}} People */
+/** @typedef {Listing & {paths: {events: string[], users: number}[]}} Paths */
 /** @typedef {{job_id: string, status: string, progress: number, error: string | null}} Job */
 
 /**
@@ -106,13 +120,21 @@
 /** @typedef {{at: string, partition: number, offset: number, explanation: string, excerpt: string}} Rejected */
 
 /**
- * What a view is opened with. `signal` fires when it is left.
- * @typedef {{session: Session, tenant: string, params: import("./url.js").Params, signal: AbortSignal}} Context
+ * What a view is opened with.
+ * @typedef {object} Context
+ * @property {Session} session
+ * @property {string} tenant
+ * @property {import("./url.js").Params} params
+ * @property {AbortSignal} signal fires when the view is left
+ * @property {() => void} reopen builds the view anew, as when its funnel has changed
  */
 
 /**
- * `update` takes the parameters at first and whenever they change, so that the view need not be built anew.
- * @typedef {{title: string, element: HTMLElement, update?: (params: import("./url.js").Params) => void}} View
+ * @typedef {object} View
+ * @property {string} title
+ * @property {HTMLElement} element
+ * @property {(params: import("./url.js").Params) => void} [update] takes the parameters at first and when they change
+ * @property {() => boolean} [isDirty] whether leaving would lose what was typed
  */
 
 export {};

@@ -1,28 +1,29 @@
 // Creates or changes a funnel, with a preview of the draft on stored events.
 
 import { funnelBars } from "../charts/bars.js";
-import { askOfLatestDay, get, getFunnel, pathOf, send } from "../lib/api.js";
+import { Refusal, askOfLatestDay, getFunnel, getSuggestions, pathOf, send } from "../lib/api.js";
 import { longDay, plus, span, zoneOf } from "../lib/days.js";
 import { fill, h } from "../lib/dom.js";
 import { funnelName, percent } from "../lib/format.js";
 import { link } from "../lib/url.js";
-import { button } from "../widgets/controls.js";
+import { afterTyping, button } from "../widgets/controls.js";
 import { definitionForm, tidy } from "../widgets/definition.js";
-import { card, empty, failure, loader, stat, warnings } from "../widgets/panel.js";
+import { clearFault, inFormWords, markFault } from "../widgets/faults.js";
+import { loader } from "../widgets/loader.js";
+import { card, empty, failure, stat, warnings } from "../widgets/panel.js";
 
 /** @import { Task } from "../lib/api.js" */
 /** @import { Context, Definition, Query, Saved, Suggestions, View } from "../lib/types.js" */
 
 const PREVIEW_DAYS = 14;
-const TYPING_MS = 400;
 
 /** @type {(context: Context) => Promise<View>} */
-export async function editor({ session, tenant, params, signal }) {
+export async function editor({ session, tenant, params, signal, reopen }) {
   const source = params.id ?? params.copy;
   /** @type {[Saved | undefined, Suggestions]} */
   const [found, seen] = await Promise.all([
     source ? getFunnel(tenant, source, signal) : undefined,
-    get(pathOf(tenant, "suggestions"), signal),
+    getSuggestions(tenant, signal),
   ]);
   const saved = params.id ? found : undefined;
   const draft = draftOf(found?.definition, !saved);
@@ -31,9 +32,19 @@ export async function editor({ session, tenant, params, signal }) {
       ? "Your token may only read."
       : saved?.origin === "file" &&
         "This funnel comes from a file given with --funnels, so it is read-only here. Edit that file, or make a copy.";
-  const [preview, outcome] = [loader(signal), h("div")];
+  const preview = loader(signal);
+  const outcome = h("div", { id: "outcome" });
   const previewCard = card("preview", "Preview", preview.element);
-  let timer = 0;
+  const fields = h(
+    "fieldset",
+    { class: "stack", disabled: Boolean(locked) },
+    definitionForm(draft, { seen, isNew: !saved, changed: afterTyping(refresh, signal).start }),
+  );
+  const untouched = JSON.stringify(draft);
+  const saveLabel = saved ? "Save changes" : "Create funnel";
+  // It submits nothing, so Enter in a field does not save.
+  const saveButton = button("save", saveLabel, () => save(saved?.etag), { class: "primary" });
+  let isSettled = false;
 
   function refresh() {
     const funnel = { ...tidy(draft), funnel_id: "", name: undefined };
@@ -45,34 +56,64 @@ export async function editor({ session, tenant, params, signal }) {
     );
   }
 
-  function changed() {
-    clearTimeout(timer);
-    timer = setTimeout(refresh, TYPING_MS);
-  }
-
-  /** @type {(method: string, body: Definition | undefined, next: string) => Promise<void>} */
-  async function write(method, body, next) {
-    const path = saved ? pathOf(tenant, "funnels", saved.definition.funnel_id) : pathOf(tenant, "funnels");
+  /** @type {(method: string, etag: string | undefined, body: Definition | undefined, next: string) => Promise<void>} */
+  async function write(method, etag, body, next) {
+    const path = etag ? pathOf(tenant, "funnels", draft.funnel_id) : pathOf(tenant, "funnels");
+    clearFault();
+    fill(outcome);
+    setBusy(true);
     try {
-      await send(path, { method, body, headers: saved && { "If-Match": saved.etag }, signal });
+      await send(path, { method, body, headers: etag ? { "If-Match": etag } : {}, signal });
+      isSettled = true;
       location.assign(next);
     } catch (error) {
-      fill(outcome, failure(error));
-      outcome.scrollIntoView({ block: "nearest" });
+      setBusy(false);
+      await explain(error, method);
     }
   }
 
-  /** @param {Event} event */
-  function onsubmit(event) {
-    event.preventDefault();
-    void write(saved ? "PUT" : "POST", tidy(draft), link("funnel", { id: draft.funnel_id }));
+  /** @param {boolean} isBusy */
+  function setBusy(isBusy) {
+    form.inert = saveButton.disabled = isBusy;
+    fill(saveButton, isBusy ? "Saving…" : saveLabel);
   }
 
-  const dialog = confirmDeletion(funnelName(draft), () => write("DELETE", undefined, link("today")));
+  /** Replaces the funnel that has this ETag, or with none creates it. @param {string | undefined} etag */
+  function save(etag) {
+    const next = link("funnel", { id: draft.funnel_id });
+    if (form.reportValidity()) void write(etag ? "PUT" : "POST", etag, tidy(draft), next);
+  }
+
+  /** @type {(error: unknown, method: string) => Promise<void>} */
+  async function explain(error, method) {
+    if (!(error instanceof Refusal)) return fill(outcome, failure(error));
+    const isTaken = method === "POST" && error.status === 409;
+    const fault = isTaken ? { id: "funnel-id", words: "Another funnel has this id." } : inFormWords(error);
+    if (markFault(fault)) return;
+    fill(outcome, (method === "PUT" && (await conflictOf(error))) || failure(fault.words));
+    outcome.scrollIntoView({ block: "nearest" });
+  }
+
+  /** The ways on, if someone else has changed or deleted the funnel. @param {Refusal} refusal */
+  async function conflictOf(refusal) {
+    if (refusal.status === 404) {
+      const again = button("create-again", "Create it again", () => save(undefined));
+      return choice("Someone deleted this funnel while you were editing it. Your draft is still here.", [again]);
+    }
+    const theirs = refusal.status === 412 && (await getFunnel(tenant, draft.funnel_id, signal).catch(() => undefined));
+    if (!theirs) return undefined;
+    return choice("Someone else saved this funnel while you were editing it. Your draft is still here.", [
+      h("a", { class: "button", href: location.href, target: "_blank", rel: "opener" }, "See theirs in a new tab"),
+      button("keep-mine", "Replace theirs with mine", () => save(theirs.etag)),
+      button("take-theirs", "Discard mine", reopen),
+    ]);
+  }
+
+  const dialog = confirmDeletion(funnelName(draft), () => write("DELETE", saved?.etag, undefined, link("today")));
   const actions = h(
     "div",
     { class: "controls actions" },
-    !locked && h("button", { id: "save", class: "primary" }, saved ? "Save changes" : "Create funnel"),
+    !locked && saveButton,
     h(
       "a",
       { class: "button", href: saved ? link("funnel", { id: params.id }) : link("today") },
@@ -83,11 +124,6 @@ export async function editor({ session, tenant, params, signal }) {
       h("a", { id: "copy", class: "button", href: link("edit", { copy: params.id }) }, "Copy"),
     saved && !locked && button("delete", "Delete", () => dialog.showModal(), { class: "danger" }),
   );
-  const fields = h(
-    "fieldset",
-    { class: "stack", disabled: Boolean(locked) },
-    definitionForm(draft, { seen, isNew: !saved, changed }),
-  );
   const recount =
     saved &&
     !locked &&
@@ -96,16 +132,18 @@ export async function editor({ session, tenant, params, signal }) {
       { class: "footnote" },
       "A change to anything but the name starts the live counts afresh. Earlier days then come from stored events.",
     );
-  const form = h("form", { class: "stack", onsubmit }, fields, outcome, actions, recount);
+  const form = h("form", { class: "stack" }, fields, outcome, actions, recount);
   const title = saved ? `${locked ? "Definition of" : "Edit"} ${funnelName(draft)}` : "New funnel";
   refresh();
   const header = h("header", { class: "page" }, h("h1", {}, title));
   return {
     title,
+    isDirty: () => !isSettled && JSON.stringify(draft) !== untouched,
     element: h(
       "div",
       { class: "stack" },
       header,
+      saved?.problem && failure(`This funnel is set aside, and nothing counts it (${saved.problem}).`),
       locked && h("p", { class: "notice" }, locked),
       h("div", { class: "columns editor" }, form, previewCard.element),
       dialog,
@@ -117,8 +155,15 @@ export async function editor({ session, tenant, params, signal }) {
 function draftOf(source, isNew) {
   if (!source) return { funnel_id: "", steps: [{ event_type: "" }, { event_type: "" }], conversion_window: "1d" };
   const copy = structuredClone(source);
-  return isNew ? { ...copy, funnel_id: `${source.funnel_id}-copy`, name: `${funnelName(source)} (copy)` } : copy;
+  if (!isNew) return copy;
+  // Outcome events may trigger messages to people, which a copy must not send a second time.
+  const own = { outcomes: undefined, created_at: undefined };
+  return { ...copy, ...own, funnel_id: `${source.funnel_id}-copy`, name: `${funnelName(source)} (copy)` };
 }
+
+/** @type {(words: string, ways: HTMLElement[]) => HTMLElement} */
+const choice = (words, ways) =>
+  h("div", { class: "notice warning", role: "alert" }, h("p", {}, words), h("div", { class: "controls" }, ways));
 
 /** @type {(tenant: string, funnel: Definition, task: Task) => Promise<() => HTMLElement>} */
 async function previewOf(tenant, funnel, task) {
@@ -129,7 +174,9 @@ async function previewOf(tenant, funnel, task) {
     count_by: "users",
     time_range: span(plus(last, 1 - PREVIEW_DAYS), last),
   });
-  const { day, answer } = await askOfLatestDay(zoneOf(funnel), upTo, task);
+  const { day, answer } = await askOfLatestDay(zoneOf(funnel), upTo, task).catch((error) => {
+    throw error instanceof Refusal ? new Error(inFormWords(error).words) : error;
+  });
   const range = `of the users who entered in the ${PREVIEW_DAYS} days to ${longDay(day)}`;
   return () =>
     h(

@@ -3,7 +3,8 @@
 import { get, repeat } from "../lib/api.js";
 import { h, steady } from "../lib/dom.js";
 import { ago, bytes, count, duration } from "../lib/format.js";
-import { card, empty, loader, row, stat, table, warnings } from "../widgets/panel.js";
+import { loader } from "../widgets/loader.js";
+import { card, empty, row, stat, table, warnings } from "../widgets/panel.js";
 
 /** @import { Context, Partition, Rejected, Status, View } from "../lib/types.js" */
 
@@ -53,19 +54,34 @@ export async function operations({ signal }) {
 
 /** @param {Status} status */
 function totals({ caught_up, records_read, records_stored, as_of, partitions }) {
-  const sum = (/** @type {"lag" | "state_bytes"} */ key) =>
-    partitions.reduce((total, one) => total + (one[key] ?? 0), 0);
+  /** @type {(value: (one: Partition) => number | null, format: (total: number) => string) => string} */
+  const sum = (value, format) =>
+    partitions.some((one) => value(one) === null)
+      ? "Unknown"
+      : format(partitions.reduce((total, one) => total + (value(one) ?? 0), 0));
   const pods = new Set(partitions.flatMap((one) => one.owner ?? [])).size;
-  const state = partitions.some((one) => one.behind || one.paused) ? "Behind" : caught_up ? "Caught up" : "Keeping up";
+  const isBehind = partitions.some((one) => one.behind || one.paused);
+  const noClock = isBehind ? "the newest event is unknown" : "no events yet";
   return h(
     "div",
     { class: "stats" },
-    stat("Reading", state, as_of ? `newest event ${ago(as_of)}` : "no events yet"),
-    stat("Lag", count(sum("lag")), "records not yet read"),
+    stat(
+      "Reading",
+      isBehind ? "Behind" : caught_up ? "Caught up" : "Keeping up",
+      as_of ? `newest event ${ago(as_of)}` : noClock,
+    ),
+    stat("Lag", sum(lagOf, count), "records not yet read"),
     stat("Records read", count(records_read), `${count(records_stored)} stored`),
-    stat("State", bytes(sum("state_bytes")), `on ${pods} ${pods === 1 ? "pod" : "pods"}`),
+    stat(
+      "State",
+      sum((one) => one.state_bytes, bytes),
+      `on ${pods} ${pods === 1 ? "pod" : "pods"}`,
+    ),
   );
 }
+
+/** A partition that is behind by no records has not heard where its log ends. @param {Partition} partition */
+const lagOf = ({ lag, behind }) => (behind && !lag ? null : lag);
 
 /** @param {string | null} moment */
 const utc = (moment) => (moment ? `${moment.slice(0, 10)} ${moment.slice(11, 19)}` : "–");
@@ -74,12 +90,13 @@ const utc = (moment) => (moment ? `${moment.slice(0, 10)} ${moment.slice(11, 19)
 function partitionsTable(partitions) {
   const rows = partitions.map((one) => {
     const trouble = one.owner === null ? "no owner answers" : (one.paused ?? (one.behind && "behind"));
+    const lag = lagOf(one);
     return row(
       [one.partition, trouble && h("span", { class: "badge" }, trouble)],
       h("code", {}, one.owner ?? "–"),
       count(one.epoch),
       count(one.offset),
-      one.lag === null ? "–" : count(one.lag),
+      lag === null ? "unknown" : count(lag),
       one.state_bytes === null ? "–" : bytes(one.state_bytes),
       duration(one.checkpoint_age_s),
       utc(one.watermark),
@@ -90,7 +107,15 @@ function partitionsTable(partitions) {
 
 /** @param {Rejected[]} rejections */
 function rejectionList(rejections) {
-  if (!rejections.length) return empty("None", "A record with no user, type or readable time would show here.");
+  if (!rejections.length) {
+    const earlier =
+      "This list starts empty when a pod does. Earlier ones are in the dead-letter topic, if there is one.";
+    return empty(
+      "None since the pods started",
+      "A record with no user, type or readable time would show here.",
+      earlier,
+    );
+  }
   const items = rejections.map(({ at, partition, offset, explanation, excerpt }) => {
     const place = `partition ${partition} · offset ${offset} · ${utc(at)} UTC`;
     return h("li", {}, h("b", {}, explanation), h("small", {}, place), h("code", {}, excerpt));

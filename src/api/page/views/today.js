@@ -1,73 +1,97 @@
-// Every funnel of the tenant as it stands today, live.
+// Every funnel of the tenant as it stands today. The list follows what anyone saves.
 
-import { funnelBars } from "../charts/bars.js";
-import { lineChart } from "../charts/lines.js";
-import { ask, askOfLatestDay, get, pathOf, repeat } from "../lib/api.js";
-import { dayAt, hourAt, longDay, plus, span, zoneOf } from "../lib/days.js";
-import { fill, h } from "../lib/dom.js";
-import { compact, count, funnelName, percent, ratio, windowOf } from "../lib/format.js";
+import { get, pathOf, repeat, send } from "../lib/api.js";
+import { fill, h, steady } from "../lib/dom.js";
+import { count, funnelName } from "../lib/format.js";
 import { change, link } from "../lib/url.js";
 import { button, input, unitHint, unitOf, unitToggle } from "../widgets/controls.js";
-import { empty, freshness, loader, warnings } from "../widgets/panel.js";
+import { empty, warnings } from "../widgets/panel.js";
+import { funnelCard } from "./today-card.js";
 
-/** @import { Task } from "../lib/api.js" */
-/** @import { Answer, Context, Definition, Saved, Unit, View } from "../lib/types.js" */
+/** @import { Context, FunnelList, Saved, Status, View } from "../lib/types.js" */
+/** @import { Params } from "../lib/url.js" */
 
-const REFRESH_MS = 2000;
-/** Yesterday still moves while its window is open, but slowly. */
-const PAST_REFRESH_MS = 60_000;
+const LIST_REFRESH_MS = 2000;
+const STATUS_REFRESH_MS = 5000;
 const CARDS_AT_A_TIME = 12;
-const HOURS = Array.from({ length: 24 }, (_, hour) => `${String(hour).padStart(2, "0")}:00`);
 
 /** @type {(context: Context) => Promise<View>} */
-export async function today({ session, tenant, signal }) {
-  /** @type {{funnels: Saved[]}} */
-  const { funnels } = await get(pathOf(tenant, "funnels"), signal);
-  const create =
-    session.role !== "read" && h("a", { id: "new-funnel", class: "button primary", href: link("edit") }, "New funnel");
-  if (!funnels.length) {
-    const invitation = empty(
-      "No funnels yet",
-      "A funnel is a few events that you hope users do in order, such as visit, add to cart and purchase.",
-      create,
-    );
-    return { title: "Today", element: h("div", { class: "card" }, invitation) };
-  }
-  const [units, hint, more] = [h("div"), h("div"), h("div", { class: "more" })];
+export async function today({ session, tenant, params: first, signal }) {
+  const listing = await send(pathOf(tenant, "funnels"), { signal });
+  let etag = listing.headers.get("ETag") ?? "";
+  /** @type {FunnelList} */
+  let list = await listing.json();
+  let params = first;
+  let mostCards = CARDS_AT_A_TIME;
+  /** By the funnel's ETag and the unit. @type {Map<string, {element: HTMLElement, stop: AbortController}>} */
+  let cards = new Map();
+
+  const [units, hint, setAside] = [h("div"), h("div"), h("div", { id: "set-aside" })];
+  const more = h("div", { class: "more" });
   const grid = h("div", { class: "cards" });
   const search = input("search", "", (q) => change({ q }, "replace"), {
     type: "search",
     placeholder: "Find a funnel",
     "aria-label": "Find a funnel",
   });
-  let cards = new AbortController();
+  const create =
+    session.role !== "read" && h("a", { id: "new-funnel", class: "button primary", href: link("edit") }, "New funnel");
 
-  /** @param {import("../lib/url.js").Params} params */
-  function update(params) {
-    cards.abort();
-    cards = new AbortController();
-    const [unit, words, stop] = [
-      unitOf(params.unit),
-      (params.q ?? "").toLowerCase(),
-      AbortSignal.any([signal, cards.signal]),
-    ];
-    const waiting = funnels
-      .map((saved) => saved.definition)
-      .filter((funnel) => `${funnel.name ?? ""} ${funnel.funnel_id}`.toLowerCase().includes(words));
-    const showMore = () => {
-      grid.append(...waiting.splice(0, CARDS_AT_A_TIME).map((funnel) => funnelCard(tenant, funnel, unit, stop)));
-      fill(more, waiting.length > 0 && button("more", `Show more (${count(waiting.length)} left)`, showMore));
-    };
+  /** Keeps the cards that are still wanted, with their numbers. */
+  function drawCards() {
+    const unit = unitOf(params.unit);
+    const words = (params.q ?? "").toLowerCase();
+    const found = list.funnels.filter(({ definition: funnel }) =>
+      `${funnel.name ?? ""} ${funnel.funnel_id}`.toLowerCase().includes(words),
+    );
+    const unwanted = cards;
+    cards = new Map();
+    for (const saved of found.slice(0, mostCards)) {
+      const key = saved.etag + unit;
+      const stop = new AbortController();
+      const stopped = AbortSignal.any([signal, stop.signal]);
+      cards.set(key, unwanted.get(key) ?? { element: funnelCard(tenant, saved, unit, stopped), stop });
+      unwanted.delete(key);
+    }
+    unwanted.forEach(({ stop }) => stop.abort());
+
+    const invitation =
+      "A funnel is a few events that you hope users do in order, such as visit, add to cart and purchase.";
+    const none = list.funnels.length ? empty("No funnel has that name") : empty("No funnels yet", invitation);
+    fill(grid, found.length ? [...cards.values()].map(({ element }) => element) : none);
+    const left = found.length - cards.size;
+    fill(more, left > 0 && button("more", `Show more (${count(left)} left)`, showMore));
+    fill(setAside, list.set_aside?.slice(0, CARDS_AT_A_TIME).map(setAsideNotice));
+  }
+
+  function showMore() {
+    mostCards += CARDS_AT_A_TIME;
+    drawCards();
+  }
+
+  /** @param {Params} next */
+  function update(next) {
+    params = next;
+    mostCards = CARDS_AT_A_TIME;
     if (document.activeElement !== search) search.value = params.q ?? "";
     fill(
       units,
-      unitToggle(unit, (chosen) => change({ unit: chosen })),
+      unitToggle(unitOf(params.unit), (unit) => change({ unit })),
     );
-    fill(hint, unitHint(unit));
-    fill(grid, !waiting.length && empty("No funnel has that name"));
-    showMore();
+    fill(hint, unitHint(unitOf(params.unit)));
+    drawCards();
   }
 
+  async function followList() {
+    const response = await send(pathOf(tenant, "funnels"), { headers: { "If-None-Match": etag }, signal });
+    if (response.status === 304) return;
+    list = await response.json();
+    etag = response.headers.get("ETag") ?? "";
+    drawCards();
+  }
+
+  // The shell tells of a silent server, and each card of its own failure.
+  void repeat(LIST_REFRESH_MS, signal, () => followList().catch(() => undefined));
   const heading = h(
     "div",
     {},
@@ -75,137 +99,28 @@ export async function today({ session, tenant, signal }) {
     h("p", { class: "sub" }, "Those who entered each funnel since midnight, and how far they have got."),
   );
   const header = h("header", { class: "page" }, heading, h("div", { class: "controls" }, search, units, create));
-  return { title: "Today", element: h("div", { class: "stack" }, header, hint, grid, more), update };
+  const pipeline = session.role === "admin" && pipelineWarnings(signal);
+  return {
+    title: "Today",
+    element: h("div", { class: "stack" }, header, pipeline, setAside, hint, grid, more),
+    update,
+  };
 }
 
-/** @type {(tenant: string, funnel: Definition, unit: Unit, signal: AbortSignal) => HTMLElement} */
-function funnelCard(tenant, funnel, unit, signal) {
-  const [zone, asked] = [zoneOf(funnel), { tenant_id: tenant, funnel_id: funnel.funnel_id }];
-  const [numbers, trend] = [loader(signal), loader(signal)];
-  const [headline, comparison, footer] = [
-    h("b", { title: "Conversion from the first step to the last" }),
-    h("small"),
-    h("footer"),
-  ];
-  const chart = lineChart(`Entries into ${funnelName(funnel)} by hour`);
-  const figure = h("div", { class: "hourly" }, h("h3", {}, "Entries by hour"), chart.element);
-  const title = h(
-    "h2",
-    {},
-    h(
-      "a",
-      { href: link("funnel", { id: funnel.funnel_id, unit: unit === "entries" ? unit : "" }) },
-      funnelName(funnel),
-    ),
-  );
-  const about = h("p", { class: "sub" }, `Within ${windowOf(funnel)} · ${zone}`);
-  const header = h("header", {}, h("div", {}, title, about), h("div", { class: "headline" }, headline, comparison));
-  const element = h(
-    "section",
-    { class: "card today", "data-funnel": funnel.funnel_id },
-    header,
-    numbers.element,
-    trend.element,
-    footer,
-  );
-  /** @type {{day: string, at: number, days: Answer[]} | undefined} */
-  let past;
-  let day = "";
-
-  /** @type {(on: string, task: Task) => Promise<Answer>} */
-  const hourly = (on, task) => ask({ ...asked, time_range: span(on), cohort_by: "entry_hour" }, task);
-
-  /** @param {Task} task */
-  async function fetchNumbers(task) {
-    const latest = await askOfLatestDay(zone, (on) => ({ ...asked, time_range: span(on), count_by: unit }), task);
-    const { answer } = latest;
-    day = latest.day;
-    return () => {
-      fill(headline, percent(answer.steps.at(-1)?.overall_rate));
-      fill(footer, freshness(answer));
-      const old =
-        day !== dayAt(Date.now(), zone) &&
-        h(
-          "p",
-          { class: "notice" },
-          `Nothing has been counted today. This is ${longDay(day)}, the newest day with events.`,
-        );
-      return h("div", {}, old, warnings(answer.warnings), funnelBars(funnel, answer));
-    };
-  }
-
-  /** @param {Task} task */
-  async function fetchTrend(task) {
-    if (past?.day !== day || Date.now() - past.at > PAST_REFRESH_MS) {
-      past = { day, at: Date.now(), days: await Promise.all([-1, -7].map((back) => hourly(plus(day, back), task))) };
-    }
-    const [now, [yesterday, lastWeek]] = [await hourly(day, task), past.days];
-    const isToday = day === dayAt(Date.now(), zone);
-    const [names, hour] = [
-      isToday ? ["Today", "Yesterday"] : ["That day", "The day before"],
-      isToday ? hourAt(Date.now(), zone) : 24,
-    ];
-    return () => {
-      fill(
-        comparison,
-        h("span", {}, `${names[1]} ${percent(overall(yesterday, unit))}`),
-        h("span", {}, `A week ago ${percent(overall(lastWeek, unit))}`),
-      );
-      chart.show({
-        ticks: HOURS,
-        titles: HOURS.map((start, at) => `${start} to ${HOURS[at + 1] ?? "24:00"}`),
-        axis: compact,
-        format: count,
-        leastTop: 3,
-        series: [
-          { name: names[0] ?? "", color: "var(--accent)", look: "area", openFrom: hour, ...byHour(now, zone, hour) },
-          { name: names[1] ?? "", color: "var(--muted)", ...byHour(yesterday, zone, 24) },
-          { name: "A week ago", color: "var(--muted)", look: "dotted", ...byHour(lastWeek, zone, 24) },
-        ],
-      });
-      return figure;
-    };
-  }
-
-  whileInSight(element, signal, async () => {
-    await numbers.reload(unit, fetchNumbers);
-    if (!numbers.hasFailed()) await trend.reload(unit, fetchTrend);
+/** What is wrong with the stream itself, as when nearly all its records are rejected. @param {AbortSignal} signal */
+function pipelineWarnings(signal) {
+  const element = h("div", { id: "pipeline" });
+  const show = steady(element);
+  void repeat(STATUS_REFRESH_MS, signal, async () => {
+    const status = /** @type {Status | undefined} */ (await get("status", signal).catch(() => undefined));
+    if (status) show(status.warnings, () => warnings(status.warnings));
   });
   return element;
 }
 
-/**
- * Refreshes a card only while it is on the screen or near it.
- * @type {(element: Element, signal: AbortSignal, refresh: () => Promise<void>) => void}
- */
-function whileInSight(element, signal, refresh) {
-  let visit = new AbortController();
-  const sight = new IntersectionObserver(
-    (changes) => {
-      visit.abort();
-      visit = new AbortController();
-      if (changes.at(-1)?.isIntersecting) void repeat(REFRESH_MS, AbortSignal.any([signal, visit.signal]), refresh);
-    },
-    { rootMargin: "300px" },
-  );
-  sight.observe(element);
-  signal.addEventListener("abort", () => sight.disconnect());
-}
-
-/** @type {(answer: Answer | undefined, unit: Unit) => number | null} */
-const overall = (answer, unit) => ratio(answer?.steps.at(-1)?.[unit] ?? 0, answer?.steps[0]?.[unit] ?? 0);
-
-/**
- * Entries by the hour on the clock, so that days with a clock change still line up.
- * @type {(answer: Answer | undefined, zone: string, lastHour: number) => {values: (number | null)[], notes: string[]}}
- */
-function byHour(answer, zone, lastHour) {
-  const cohorts = Map.groupBy(answer?.cohorts ?? [], (cohort) => hourAt(cohort.hour ?? 0, zone));
-  /** @type {(hour: number, step: number) => number} */
-  const entries = (hour, step) =>
-    (cohorts.get(hour) ?? []).reduce((sum, cohort) => sum + (cohort.steps.at(step)?.entries ?? 0), 0);
-  return {
-    values: HOURS.map((_, hour) => (hour > lastHour ? null : entries(hour, 0))),
-    notes: HOURS.map((_, hour) => `${count(entries(hour, -1))} converted`),
-  };
+/** @param {Saved} saved */
+function setAsideNotice({ definition, problem }) {
+  const name = h("b", {}, funnelName(definition));
+  const edit = h("a", { href: link("edit", { id: definition.funnel_id }) }, "Open it");
+  return h("p", { class: "notice error" }, name, ` is set aside, and nothing counts it (${problem}). `, edit);
 }

@@ -7,6 +7,8 @@ import { h } from "../lib/dom.js";
 
 /** @typedef {[value: string, label: string]} Option */
 
+const TYPING_MS = 500;
+
 /** @type {(label: string, ...control: Child[]) => HTMLElement} */
 export const labelled = (label, ...control) => h("label", { class: "field" }, h("span", {}, label), ...control);
 
@@ -108,3 +110,20 @@ export const restructuring = (draw, changed) => (change, focus) => {
   document.getElementById(focus)?.focus();
   changed();
 };
+
+/**
+ * Runs an action once the keys have rested, unless the view was left meanwhile.
+ * @type {(action: () => void, signal: AbortSignal) => {start: () => void, cancel: () => void}}
+ */
+export function afterTyping(action, signal) {
+  let timer = 0;
+  const cancel = () => clearTimeout(timer);
+  signal.addEventListener("abort", cancel);
+  return {
+    cancel,
+    start() {
+      cancel();
+      timer = setTimeout(action, TYPING_MS);
+    },
+  };
+}

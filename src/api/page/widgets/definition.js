@@ -3,8 +3,9 @@
 import { fill, h } from "../lib/dom.js";
 import { WINDOWS, list, windowOf } from "../lib/format.js";
 import { button, checkbox, input, labelled, restructuring, select, suggesting } from "./controls.js";
-import { commaList, fieldsOf, filterRows, isComplete } from "./filters.js";
+import { fieldsOf, filterRows, isComplete } from "./filters.js";
 import { card } from "./panel.js";
+import { textList } from "./text-list.js";
 
 /** @import { Definition, Names, Rule, Suggestions } from "../lib/types.js" */
 /** @import { Option } from "./controls.js" */
@@ -21,6 +22,13 @@ const ORDERS = [
 /** @type {(names: string[]) => Names} */
 const oneOrMany = (names) => (names.length === 1 ? (names[0] ?? "") : names);
 
+/** @param {string} text */
+const commaList = (text) =>
+  text
+    .split(",")
+    .map((part) => part.trim())
+    .filter(Boolean);
+
 /** @param {string} name */
 const slug = (name) =>
   name
@@ -32,7 +40,8 @@ const slug = (name) =>
     .join("-")
     .slice(0, 64);
 
-/** The draft without what was left blank. @type {(draft: Definition) => Definition} */
+/** The draft without the rows that are not filled in yet. A form with such rows is previewed, but not saved.
+ * @type {(draft: Definition) => Definition} */
 export function tidy(draft) {
   /** @type {(rule: Rule) => Rule} */
   const tidyRule = (rule) => ({
@@ -67,9 +76,17 @@ export function definitionForm(draft, editing) {
     edit({ name: name || undefined });
   };
   const fields = () => fieldsOf(seen, list(draft.steps[0]?.event_type ?? []));
-  const segments = (draft.segments ?? []).map((names) => list(names).join(", "));
+  /** @type {Map<string, Names>} */
+  const segments = new Map(draft.segments?.map((names) => [list(names).join(", "), names]));
   const setSegments = (/** @type {string[]} */ texts) =>
-    edit({ segments: texts.map((text) => oneOrMany(commaList(text))) });
+    edit({ segments: texts.map((text) => segments.get(text) ?? oneOrMany(commaList(text))) });
+  const setUnit = (/** @type {string[]} */ names) =>
+    edit({ aggregate_by: names.length ? oneOrMany(names) : undefined });
+  const exclusions = ruleList("exclusion", (draft.exclusions ??= []), draft, editing);
+  const steps = ruleList("step", draft.steps, draft, editing, (before) => {
+    draft.exclusions?.forEach((exclusion) => followSteps(exclusion, before, draft.steps));
+    exclusions.draw();
+  });
   const setWindow = (/** @type {string} */ text) =>
     edit({ conversion_window: text, conversion_window_hours: undefined });
   const zones = ["UTC", ...Intl.supportedValuesOf("timeZone"), draft.timezone ?? "UTC"];
@@ -81,7 +98,7 @@ export function definitionForm(draft, editing) {
       labelled("Name", input("name", draft.name ?? "", rename, { placeholder: "Sign-up to purchase" })),
       labelled("Id", id),
     ),
-    card("draft-steps", "Steps", ruleList("step", draft.steps, draft, editing)).element,
+    card("draft-steps", "Steps", steps.element).element,
     card("draft-rules", "Rules", [
       h(
         "div",
@@ -113,64 +130,57 @@ export function definitionForm(draft, editing) {
         "Segments",
         h("small", {}, "Fields of the first event that are counted live. Any other can be asked of stored events."),
       ),
-      nameList("segment", "Segment", segments, fields, setSegments),
+      textList("segment", "Segment", [...segments.keys()], fields, setSegments),
       h("h3", {}, "Held constant", h("small", {}, "Fields that must be the same at every step, such as the product.")),
-      nameList("held", "Field", [...(draft.hold_constant ?? [])], fields, (hold_constant) => edit({ hold_constant })),
+      textList("held", "Field", [...(draft.hold_constant ?? [])], fields, (hold_constant) => edit({ hold_constant })),
+      h("h3", {}, "Count by", h("small", {}, "Fields that take the user's place, such as the account or the session.")),
+      textList("unit-field", "Field", [...list(draft.aggregate_by ?? [])], fields, setUnit),
       h("h3", {}, "Exclusions", h("small", {}, "Events that end an attempt, such as a refund.")),
-      ruleList("exclusion", (draft.exclusions ??= []), draft, editing),
+      exclusions.element,
       checkbox("live", "Count live (otherwise only from stored events)", draft.live !== false, (live) =>
         edit({ live: live ? undefined : false }),
+      ),
+      checkbox(
+        "outcomes",
+        "Send an outcome event to Kafka when an attempt converts or drops",
+        Boolean(draft.outcomes),
+        (on) => edit({ outcomes: on || undefined }),
       ),
     ]).element,
   ];
 }
 
 /**
- * @param {string} id
- * @param {string} label
- * @param {string[]} names
- * @param {() => string[]} suggest
- * @param {(names: string[]) => void} set
+ * Keeps an exclusion between the same two steps when steps move. If one of them is removed, it reaches to the next
+ * one outward: between the 2nd and the 3rd of A B C D becomes between A and C once B is gone.
+ * @type {(exclusion: Rule, before: Rule[], after: Rule[]) => void}
  */
-function nameList(id, label, names, suggest, set) {
-  const element = h("div", { class: "controls" });
-  const report = () => set(names.filter((name) => name.trim()));
-  const restructure = restructuring(draw, report);
-
-  function draw() {
-    const boxes = names.map((name, at) => {
-      const type = (/** @type {string} */ text) => {
-        names[at] = text;
-        report();
-      };
-      const remove = button(`${id}-${at}-remove`, "×", () => restructure(() => names.splice(at, 1), `${id}-add`), {
-        class: "icon",
-        "aria-label": `Remove this ${label.toLowerCase()}`,
-      });
-      return h(
-        "span",
-        { class: "chip" },
-        suggesting(`${id}-${at}`, name, suggest, type, { "aria-label": label }),
-        remove,
-      );
-    });
-    fill(
-      element,
-      boxes,
-      button(`${id}-add`, `+ ${label}`, () => restructure(() => names.push(""), `${id}-${names.length}`), {
-        class: "quiet",
-      }),
-    );
-  }
-
-  draw();
-  return element;
+function followSteps(exclusion, before, after) {
+  const places = before.map((step) => after.indexOf(step));
+  const isLeft = (/** @type {number} */ place) => place >= 0;
+  const { from_step: from, to_step: to } = exclusion;
+  const first = from === undefined ? undefined : places.slice(0, from + 1).findLast(isLeft);
+  const last = to === undefined ? undefined : places.slice(to).find(isLeft);
+  const areSwapped = first !== undefined && last !== undefined && first > last;
+  exclusion.from_step = areSwapped ? last : first;
+  exclusion.to_step = areSwapped ? first : last;
 }
 
-/** @type {(kind: "step" | "exclusion", rules: Rule[], draft: Definition, editing: Editing) => HTMLElement} */
-function ruleList(kind, rules, draft, { seen, changed }) {
+/**
+ * @param {"step" | "exclusion"} kind
+ * @param {Rule[]} rules
+ * @param {Definition} draft
+ * @param {Editing} editing
+ * @param {(before: Rule[]) => void} [rearranged] hears of each change to the list itself
+ */
+function ruleList(kind, rules, draft, { seen, changed }, rearranged) {
   const element = h("div", { class: "rules" });
-  const restructure = restructuring(draw, changed);
+  let before = [...rules];
+  const restructure = restructuring(draw, () => {
+    rearranged?.(before);
+    before = [...rules];
+    changed();
+  });
 
   /** @type {(rule: Rule, at: number) => HTMLElement} */
   function ruleRow(rule, at) {
@@ -184,7 +194,7 @@ function ruleList(kind, rules, draft, { seen, changed }) {
       const props = {
         placeholder: "event type",
         "aria-label": `Event type of ${kind} ${at + 1}`,
-        required: kind === "step" && which === 0,
+        required: which === 0,
       };
       return [
         which > 0 && h("span", { class: "sub" }, "or"),
@@ -278,5 +288,5 @@ function ruleList(kind, rules, draft, { seen, changed }) {
   }
 
   draw();
-  return element;
+  return { element, draw };
 }

@@ -3,9 +3,11 @@
 import { fill, h } from "../lib/dom.js";
 import { OPS } from "../lib/format.js";
 import { button, restructuring, select, suggesting } from "./controls.js";
+import { textList } from "./text-list.js";
 
 /** @import { Filter, Suggestions } from "../lib/types.js" */
 
+const EQUALITIES = new Set(["eq", "neq", "in", "not_in"]);
 const IDENTITY = new Set([
   "event_id",
   "event_type",
@@ -39,18 +41,25 @@ export const valuesOf = (seen, field) => [field, `properties.${field}`].flatMap(
 export const isComplete = ({ field, op, value }) =>
   field !== "" && (op.endsWith("exists") || [value ?? ""].flat().some((one) => one !== ""));
 
-/** @param {string} text */
-export const commaList = (text) =>
-  text
-    .split(",")
-    .map((part) => part.trim())
-    .filter(Boolean);
-
-/** @type {(op: string, text: string) => unknown} */
-function valueFor(op, text) {
+/** The value in the shape that an op takes. @type {(op: string, value: unknown) => unknown} */
+function valueFor(op, value) {
+  const values = [value ?? ""].flat();
   if (op.endsWith("exists")) return undefined;
-  if (op === "in" || op === "not_in") return commaList(text);
-  return /^[gl]te?$/.test(op) && text !== "" && String(Number(text)) === text ? Number(text) : text;
+  if (op === "in" || op === "not_in" || (EQUALITIES.has(op) && values.length > 1)) return values;
+  const [first = ""] = values;
+  return /^[gl]te?$/.test(op) && first !== "" && String(Number(first)) === first ? Number(first) : first;
+}
+
+/**
+ * What was probably meant by a text that will equal nothing: `DE` for `de`, or the number 49 for `49.00`.
+ * @type {(value: unknown, known: string[]) => {why: string, meant: string | number} | undefined}
+ */
+function nearMiss(value, known) {
+  if (typeof value !== "string" || known.includes(value)) return undefined;
+  const alike = known.find((text) => text.toLowerCase() === value.trim().toLowerCase());
+  if (alike) return { why: `Letter case and spaces count, and events have “${alike}”.`, meant: alike };
+  if (!/^-?\d{1,9}\.\d{0,5}0$/.test(value)) return undefined;
+  return { why: `As text, “${value}” does not equal the number ${Number(value)}.`, meant: Number(value) };
 }
 
 /**
@@ -64,35 +73,51 @@ export function filterRows(id, filters, { seen, types, changed }) {
 
   /** @type {(filter: Filter, at: number) => HTMLElement} */
   function filterRow(filter, at) {
-    const text = () => [filter.value].flat().join(", ");
+    const row = `${id}-${at}`;
+    const hint = h("p", { class: "hint" });
     const values = () => valuesOf(seen, filter.field);
-    const edit = (/** @type {Partial<Filter>} */ change) => {
+
+    function showHint() {
+      const typed = EQUALITIES.has(filter.op) ? [filter.value].flat() : [];
+      const known = values();
+      const miss = typed.find((value) => nearMiss(value, known));
+      const { why, meant } = nearMiss(miss, known) ?? {};
+      const mend = () => (filter.value = valueFor(filter.op, typed.with(typed.indexOf(miss), meant)));
+      fill(hint, why && [why, button(`${row}-mend`, `Use ${meant}`, () => restructure(mend, `${row}-op`))]);
+    }
+
+    /** @param {Partial<Filter>} change */
+    function edit(change) {
       Object.assign(filter, change);
+      showHint();
       changed();
-    };
+    }
+
     const setOp = (/** @type {string} */ op) =>
-      restructure(() => Object.assign(filter, { op, value: valueFor(op, text()) }), `${id}-${at}-op`);
-    const hint = filter.op === "in" || filter.op === "not_in" ? "one, another" : "value";
+      restructure(() => Object.assign(filter, { op, value: valueFor(op, filter.value) }), `${row}-op`);
+    const setValue = (/** @type {string} */ typed) => edit({ value: valueFor(filter.op, typed) });
+    const props = { required: true, placeholder: "value", "aria-label": "Value" };
+    const value = Array.isArray(filter.value)
+      ? textList(`${row}-value`, "Value", [...filter.value], values, (value) => edit({ value }), { needsOne: true })
+      : suggesting(`${row}-value`, String(filter.value ?? ""), values, setValue, props);
+    showHint();
     return h(
       "div",
       { class: "filter" },
       suggesting(
-        `${id}-${at}-field`,
+        `${row}-field`,
         filter.field,
         () => fieldsOf(seen, types()),
         (field) => edit({ field }),
-        { placeholder: "field", "aria-label": "Field" },
+        { required: true, placeholder: "field", "aria-label": "Field" },
       ),
-      select(`${id}-${at}-op`, Object.entries(OPS), filter.op, setOp, { "aria-label": "Condition" }),
-      !filter.op.endsWith("exists") &&
-        suggesting(`${id}-${at}-value`, text(), values, (typed) => edit({ value: valueFor(filter.op, typed) }), {
-          placeholder: hint,
-          "aria-label": "Value",
-        }),
-      button(`${id}-${at}-remove`, "×", () => restructure(() => filters.splice(at, 1), `${id}-add`), {
+      select(`${row}-op`, Object.entries(OPS), filter.op, setOp, { "aria-label": "Condition" }),
+      !filter.op.endsWith("exists") && value,
+      button(`${row}-remove`, "×", () => restructure(() => filters.splice(at, 1), `${id}-add`), {
         class: "icon",
         "aria-label": "Remove this filter",
       }),
+      hint,
     );
   }
 

@@ -8,11 +8,12 @@ import { deepestDip, falseAlarms, isSignificant } from "../../lib/stats.js";
 import { change } from "../../lib/url.js";
 import { button, checkbox } from "../../widgets/controls.js";
 import { fieldsOf, valuesOf } from "../../widgets/filters.js";
-import { card, loader } from "../../widgets/panel.js";
+import { card } from "../../widgets/panel.js";
 import { segmentName } from "./segments.js";
 import { MOST_LINES, legName, trialOf } from "./trend.js";
 
 /** @import { Cohort, Definition, Suggestions } from "../../lib/types.js" */
+/** @import { Loader } from "../../widgets/loader.js" */
 /** @import { Part } from "./index.js" */
 
 /** @typedef {{by: string, name: string, cohorts: Cohort[]}} Group */
@@ -23,9 +24,9 @@ const FEW_VALUES = 12;
 /** With enough users every wobble is significant. A dip must also lose this share of the usual rate. */
 const LEAST_LOSS = 0.1;
 
-/** @type {(funnel: Definition, seen: Suggestions, signal: AbortSignal) => Part} */
-export function dipsCard(funnel, seen, signal) {
-  const content = loader(signal);
+/** @type {(funnel: Definition, seen: Suggestions, newLoader: () => Loader) => Part} */
+export function dipsCard(funnel, seen, newLoader) {
+  const content = newLoader();
   const { element, setControls } = card("dips", "Unusual days", content.element);
   const live = (funnel.segments ?? []).map((fields) => list(fields).join(","));
   const hasFewValues = (/** @type {string} */ field) =>

@@ -1,47 +1,63 @@
 // One funnel in depth. Every choice is a parameter of the URL.
 
 import { funnelBars } from "../../charts/bars.js";
-import { ask, askOfLatestDay, get, getFunnel, pathOf, repeat } from "../../lib/api.js";
+import { Refusal, askOfLatestDay, getFunnel, getSuggestions, repeat } from "../../lib/api.js";
 import { toCsv } from "../../lib/csv.js";
-import { span, zoneOf } from "../../lib/days.js";
+import { dayAt, zoneOf } from "../../lib/days.js";
 import { download, fill, h } from "../../lib/dom.js";
 import { count, duration, eventName, fieldName, funnelName, percent } from "../../lib/format.js";
 import { change, link } from "../../lib/url.js";
-import { button } from "../../widgets/controls.js";
-import { card, empty, freshness, loader, row, stat, table, warnings } from "../../widgets/panel.js";
+import { button, unitOf } from "../../widgets/controls.js";
+import { freshness, quietCheck } from "../../widgets/freshness.js";
+import { loader } from "../../widgets/loader.js";
+import { card, empty, row, stat, table, warnings } from "../../widgets/panel.js";
 import { dipsCard } from "./dips.js";
 import { journeysCard } from "./journeys.js";
 import { peopleCard } from "./people.js";
 import { segmentsTable } from "./segments.js";
-import { queryOf, toolbar } from "./toolbar.js";
+import { fileName, queryOf, toolbar } from "./toolbar.js";
 import { trendCard } from "./trend.js";
 
+/** @import { Task } from "../../lib/api.js" */
 /** @import { Answer, Context, Definition, Query, Saved, Suggestions, View } from "../../lib/types.js" */
 /** @import { Params } from "../../lib/url.js" */
+/** @import { Loader } from "../../widgets/loader.js" */
 
-/** @typedef {{element: HTMLElement, show(query: Query, params: Params): void}} Part a card that asks for itself */
+/**
+ * A card that asks for itself.
+ * @typedef {{element: HTMLElement, show(query: Query, params: Params, latest: string): void}} Part
+ */
 
 const REFRESH_MS = 5000;
+/** The other cards mostly read stored events, which change once a checkpoint. */
+const DETAILS_MAX_AGE_MS = 15_000;
 
 /** @type {(context: Context) => Promise<View>} */
-export async function funnelView({ session, tenant, params: first, signal }) {
+export async function funnelView({ session, tenant, params: first, signal, reopen }) {
   /** @type {[Saved, Suggestions]} */
-  const [saved, seen] = await Promise.all([
-    getFunnel(tenant, first.id ?? "", signal),
-    get(pathOf(tenant, "suggestions"), signal),
-  ]);
+  const [saved, seen] = await Promise.all([getFunnel(tenant, first.id ?? "", signal), getSuggestions(tenant, signal)]);
   const funnel = saved.definition;
-  const probe = { tenant_id: tenant, funnel_id: funnel.funnel_id, source: funnel.live === false ? "auto" : "realtime" };
-  const { day } = await askOfLatestDay(zoneOf(funnel), (on) => ({ ...probe, time_range: span(on) }), { signal });
-  const [tools, counts, trend, dips] = [
-    toolbar(funnel, seen, day, first),
-    loader(signal),
-    trendCard(funnel),
-    dipsCard(funnel, seen, signal),
-  ];
-  const [people, journeys] = [peopleCard(funnel, signal), journeysCard(funnel, signal)];
+
+  /** An answer is drawn only if the funnel is still the one whose steps it would be drawn under. @param {Task} task */
+  async function confirm(task) {
+    const now = await getFunnel(tenant, funnel.funnel_id, task.signal).catch((error) => {
+      if (!(error instanceof Refusal && error.status === 404)) throw error;
+    });
+    if (now?.etag !== saved.etag) reopen();
+  }
+
+  /** @type {() => Loader} */
+  const newLoader = () => loader(signal, { confirm, maxAgeMs: DETAILS_MAX_AGE_MS });
+  const counts = loader(signal, { confirm });
+  const quietSince = quietCheck(tenant, funnel);
+  const tools = toolbar(funnel, seen, signal);
+  const trend = trendCard(funnel);
+  const dips = dipsCard(funnel, seen, newLoader);
+  const people = peopleCard(funnel, newLoader);
+  const journeys = journeysCard(funnel, newLoader);
   const [notes, bars, times, segments] = [h("div"), h("div"), h("div"), h("div")];
-  const [stats, age] = [h("div", { class: "stats" }), h("span")];
+  const stats = h("div", { class: "stats" });
+  const age = h("span");
   const segmentsCard = card("segments", "Segments", segments);
   const columns = h(
     "div",
@@ -51,16 +67,19 @@ export async function funnelView({ session, tenant, params: first, signal }) {
   );
   const results = h("div", { class: "stack" }, notes, stats, columns, trend.element, segmentsCard.element);
   const behind = h("div", { class: "stack", hidden: true }, people.element, journeys.element);
+  const csv = button("csv", "Download CSV", save, { disabled: true });
   let params = first;
-  /** @type {{query: Query, answer: Answer} | undefined} */
+  /** The day that ranges count back from. */
+  let latest = dayAt(Date.now(), zoneOf(funnel));
+  /** @type {Answer | undefined} */
   let shown;
 
-  /** @type {(query: Query, answer: Answer) => HTMLElement} */
-  function draw(query, answer) {
-    shown = { query, answer };
-    fill(age, freshness(answer));
-    behind.hidden = !answer.steps[0]?.count;
-    if (behind.hidden) {
+  /** @type {(answer: Answer, quiet: string | undefined) => HTMLElement} */
+  function draw(answer, quiet) {
+    shown = answer;
+    tools.show(params, latest);
+    fill(age, freshness(answer, quiet));
+    if (!answer.steps[0]?.count) {
       const widen =
         params.range !== "all" && button("widen", "Show all time", () => change({ range: "all", from: "", to: "" }));
       return h(
@@ -77,33 +96,56 @@ export async function funnelView({ session, tenant, params: first, signal }) {
     segmentsCard.element.hidden = !params.by;
     fill(segmentsCard.heading, `By ${fieldName(params.by ?? "")}`);
     fill(segments, params.by && segmentsTable(answer, params.by));
-    showDetails();
     return results;
   }
 
   /** @param {"load" | "reload"} how */
-  function fetchCounts(how) {
-    const cohort_by = params.per === "week" ? "entry_week" : "entry_date";
-    const query = { ...queryOf(tenant, funnel, day, params), cohort_by, segment_by: params.by?.split(",") };
-    return counts[how](query, async (task) => {
-      const answer = await ask(query, task);
-      return () => draw(query, answer);
+  async function fetchCounts(how) {
+    const asked = params;
+    const cohort_by = asked.per === "week" ? "entry_week" : "entry_date";
+    const queryFor = (/** @type {string} */ day) => ({
+      ...queryOf(tenant, funnel, day, asked),
+      cohort_by,
+      segment_by: asked.by?.split(","),
     });
+    // The question stays the same as its range moves on with the days.
+    const loading = counts[how](queryFor("2000-01-01"), async (task) => {
+      const { day, answer } = await askOfLatestDay(zoneOf(funnel), queryFor, task, latest);
+      const quiet = await quietSince(answer, task);
+      return () => {
+        latest = day;
+        return draw(answer, quiet);
+      };
+    });
+    followCounts();
+    await loading;
+    if (counts.hasFailed()) await confirm({ signal }).catch(() => undefined);
+    followCounts();
+  }
+
+  /** All else waits for the counts, so nothing shows or saves the answer to an earlier question. */
+  function followCounts() {
+    if (signal.aborted) return;
+    const answer = counts.isAnswered() ? shown : undefined;
+    csv.disabled = behind.inert = !answer;
+    age.hidden = !answer;
+    if (answer || !counts.element.ariaBusy) behind.hidden = !answer?.steps[0]?.count;
+    // Where nobody entered, no stored events need be read.
+    if (!answer || behind.hidden) return;
+    trend.show(answer, params);
+    for (const part of [dips, people, journeys]) part.show(queryOf(tenant, funnel, latest, params), params, latest);
   }
 
   /** @param {Params} next */
   function update(next) {
     params = next;
-    tools.show(params);
+    tools.show(params, latest);
     void fetchCounts("load");
-    if (!counts.element.ariaBusy) showDetails();
   }
 
-  /** These wait for the counts: where nobody entered, no stored events need be read. */
-  function showDetails() {
-    if (!shown || behind.hidden) return;
-    trend.show(shown.answer, params);
-    for (const part of [dips, people, journeys]) part.show(queryOf(tenant, funnel, day, params), params);
+  function save() {
+    if (shown)
+      download(fileName(funnel, unitOf(params.unit), latest, params), toCsv(shown, params.by?.split(",") ?? []));
   }
 
   update(first);
@@ -111,13 +153,8 @@ export async function funnelView({ session, tenant, params: first, signal }) {
     if (!counts.element.ariaBusy) await fetchCounts("reload");
   });
 
-  const save = () =>
-    shown && download(`${funnel.funnel_id}.csv`, toCsv(shown.answer, [shown.query.segment_by ?? []].flat()));
   const edit = saved.origin === "file" || session.role === "read" ? "Definition" : "Edit";
-  const actions = [
-    button("csv", "Download CSV", save),
-    h("a", { id: "edit", class: "button", href: link("edit", { id: funnel.funnel_id }) }, edit),
-  ];
+  const actions = [csv, h("a", { id: "edit", class: "button", href: link("edit", { id: funnel.funnel_id }) }, edit)];
   const title = h("div", {}, h("h1", {}, funnelName(funnel)), h("p", { class: "sub" }, describe(funnel), age));
   const header = h("header", { class: "page" }, title, h("div", { class: "controls" }, actions));
   return {

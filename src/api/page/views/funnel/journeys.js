@@ -6,18 +6,20 @@ import { h } from "../../lib/dom.js";
 import { counted, eventName } from "../../lib/format.js";
 import { change } from "../../lib/url.js";
 import { select } from "../../widgets/controls.js";
-import { card, empty, loader, warnings } from "../../widgets/panel.js";
+import { freshness } from "../../widgets/freshness.js";
+import { card, empty, warnings } from "../../widgets/panel.js";
 
 /** @import { Definition, Paths } from "../../lib/types.js" */
+/** @import { Loader } from "../../widgets/loader.js" */
 /** @import { Part } from "./index.js" */
 /** @import { Option } from "../../widgets/controls.js" */
 
 const LENGTH = 3;
 const MOST_PATHS = 1000;
 
-/** @type {(funnel: Definition, signal: AbortSignal) => Part} */
-export function journeysCard(funnel, signal) {
-  const content = loader(signal);
+/** @type {(funnel: Definition, newLoader: () => Loader) => Part} */
+export function journeysCard(funnel, newLoader) {
+  const content = newLoader();
   const { element, setControls } = card("journeys", "Journeys", content.element);
   const names = funnel.steps.map((step) => eventName(step.event_type));
   const options = /** @type {Option[]} */ ([
@@ -43,7 +45,7 @@ export function journeysCard(funnel, signal) {
     );
     void content.load(question, async (task) => {
       /** @type {Paths} */
-      const { total, paths, warnings: texts } = await (await askFor("journeys", question, task)).json();
+      const { total, paths, as_of, warnings: texts } = await (await askFor("journeys", question, task)).json();
       if (!total) content.askAgain();
       const end =
         kind === "between" ? (names[question.step + 1] ?? "") : kind === "before" ? "nothing earlier" : "nothing more";
@@ -55,7 +57,8 @@ export function journeysCard(funnel, signal) {
       const note = h(
         "p",
         { class: "footnote" },
-        `${whom}, within the funnel's window. An event that is repeated shows once.`,
+        `${whom}, within the funnel's window. An event that is repeated shows once. `,
+        freshness({ as_of }),
       );
       const shape = { origin: names[question.step] ?? "", end, length: LENGTH, backwards: kind === "before" };
       return () => [warnings(texts), total ? [flowDiagram(paths, shape), note] : [empty("No journeys to follow")]];

@@ -1,11 +1,18 @@
 //! The dashboard, in Chromium.
 
+#[path = "../support/mod.rs"]
 mod support;
+
+mod drafts;
+mod staleness;
+
+use std::io::Write;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 use support::{Browser, END, ENTER, Funneld, Launch, Reply, Scratch, eventually};
 
+const FUNNELS: &str = "/v1/tenants/default/funnels";
 const NO_ERRORS: [Value; 0] = [];
 
 /// An event on a day of April 2024.
@@ -33,13 +40,50 @@ fn start(events: &[Value], funnels: &Value) -> (Funneld, Scratch) {
     (pod, scratch)
 }
 
+/// Adds events to the file that the pod follows.
+fn append(scratch: &Scratch, events: &[Value]) {
+    let mut file = std::fs::File::options().append(true).open(scratch.path("events.ndjson")).unwrap();
+    file.write_all(events.iter().map(|event| format!("{event}\n")).collect::<String>().as_bytes()).unwrap();
+}
+
+/// Creates or replaces a funnel through the API, as someone else would.
+#[track_caller]
+fn save(pod: &Funneld, definition: &Value) {
+    let path = format!("{FUNNELS}/{}", definition["funnel_id"].as_str().unwrap());
+    let mut reply = pod.post(FUNNELS, definition);
+    if reply.status == 409 {
+        reply = Reply::to(pod.request(Method::PUT, &path).header("If-Match", "*").json(definition));
+    }
+    assert!(reply.status < 300, "{}", reply.text);
+}
+
+#[track_caller]
+fn delete(pod: &Funneld, id: &str) {
+    assert_eq!(Reply::to(pod.request(Method::DELETE, &format!("{FUNNELS}/{id}")).header("If-Match", "*")).status, 204);
+}
+
+#[track_caller]
+fn wait_until_true(browser: &Browser, expression: &str) {
+    eventually(expression, || (browser.eval(expression) == true).then_some(()));
+}
+
+#[track_caller]
+fn wait_for_none(browser: &Browser, selector: &str) {
+    wait_until_true(browser, &format!("!document.querySelector({})", json!(selector)));
+}
+
+#[track_caller]
+fn download(browser: &Browser, name: &str) -> String {
+    eventually(name, || std::fs::read_to_string(browser.downloads.path(name)).ok().filter(|csv| !csv.is_empty()))
+}
+
 /// For 14 days, 20 users a day visit on each device and 16 of them buy; but on phones only 2, from the 6th to the 8th.
 fn shop() -> Vec<Value> {
     let mut events = Vec::new();
     for (day, n) in (1..=14).flat_map(|day| (0..20).map(move |n| (day, n))) {
         for device in ["desktop", "phone"] {
-            let (user, buyers) =
-                (format!("{device}-{day}-{n}"), if device == "phone" && (6..=8).contains(&day) { 2 } else { 16 });
+            let user = format!("{device}-{day}-{n}");
+            let buyers = if device == "phone" && (6..=8).contains(&day) { 2 } else { 16 };
             events.extend([
                 event(&user, "visit", day, 0, device),
                 event(&user, if n < buyers { "buy" } else { "help" }, day, 5, device),
@@ -56,30 +100,18 @@ fn wait_for_counts(browser: &Browser, within: &str, expected: &[i64]) {
 }
 
 #[test]
-fn the_demos_numbers_move_and_equal_the_apis() {
+fn the_demo_shows_live_numbers_that_move() {
     let pod = Funneld::command("demo").args(["--past", "20m", "--visits-per-day", "30000"]).start();
     pod.process.wait_for_log(&pod.url("/"));
     let browser = Browser::open(&pod.url("/"));
-    let query = json!({"funnel_id": "browse-to-buy", "time_range": "today", "count_by": "users"});
-    // The traffic never stops, so the page lags: it must show what the API has said at some moment.
-    let mut said = Vec::new();
-    let mut next_agreement = |unlike: &[i64]| {
-        eventually("the page to show new numbers that the API has given", || {
-            let answer = pod.query(&query);
-            said.push(
-                answer["steps"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|step| step["count"].as_i64().unwrap())
-                    .collect::<Vec<_>>(),
-            );
+    // Which numbers show depends on the moment. The tests on files check their values.
+    let next_counts = |unlike: &[i64]| {
+        eventually("the page to show new numbers", || {
             let shown = browser.counts("[data-funnel=browse-to-buy] .bars .count");
-            (said.contains(&shown) && shown[0] > 0 && shown != unlike).then_some(shown)
+            Some(shown).filter(|shown| shown.first().is_some_and(|entered| *entered > 0) && shown != unlike)
         })
     };
-    let first = next_agreement(&[]);
-    next_agreement(&first);
+    next_counts(&next_counts(&[]));
     browser.wait_for_text(".freshness.live", "Live");
     browser.wait_for_text(".legend", "Yesterday");
 
@@ -103,9 +135,11 @@ fn a_funnel_is_created_edited_and_deleted() {
     );
     browser.fill("#step-1-type-0", "buy");
     wait_for_counts(&browser, "#preview", &[560, 406]);
-    browser.fill("#window", &format!("soon{ENTER}"));
-    browser.wait_for_text("form [role=alert]", "not a duration");
-    browser.fill("#window", &format!("1h{ENTER}"));
+    browser.fill("#window", "soon");
+    browser.click("#save");
+    browser.wait_for_text("form [role=alert]", "Time to finish: \"soon\" is not a duration");
+    browser.fill("#window", "1h");
+    browser.click("#save");
     wait_for_counts(&browser, "#steps", &[560, 406]);
 
     let path = "/v1/tenants/default/funnels/cafe-visits";
@@ -124,15 +158,16 @@ fn a_funnel_is_created_edited_and_deleted() {
         json!([{"field": "device", "op": "eq", "value": "phone"}])
     );
 
-    // Someone else edits while the form is open: the save is refused, and after a reload it keeps what they wrote.
+    // Someone else edits while the form is open: the save is refused, and their funnel can be taken up whole.
     browser.click("#edit");
     browser.wait_for_text("h1", "Edit Café visits");
     let mut theirs = pod.get(path).json["definition"].take();
     theirs["steps"][1]["filters"] = json!([{"field": "shop", "op": "neq", "value": 1_234_567_890_123_456_789_u64}]);
     Reply::to(pod.request(Method::PUT, path).header("If-Match", "*").json(&theirs));
     browser.click("#save");
-    browser.wait_for_text("form [role=alert]", "was changed since you read it");
-    browser.reload();
+    browser.wait_for_text("form [role=alert]", "Someone else saved this funnel");
+    browser.click("#take-theirs");
+    wait_until_true(&browser, "!!document.querySelector('#step-1-filter-0-value')");
     browser.click("#save");
     browser.click("#edit");
     assert_eq!(pod.get(path).json["definition"]["steps"][1]["filters"][0]["value"], "1234567890123456789");
@@ -175,8 +210,9 @@ fn a_fault_is_found_without_knowing_its_dates_and_the_url_holds_the_view() {
 
 #[test]
 fn markup_and_formulas_in_events_stay_text() {
-    let (event_type, device, user) =
-        ("<img src=x onerror=alert(1)>", "=<b id=bold>\"1\"</b>", "<script>alert(2)</script>");
+    let event_type = "<img src=x onerror=alert(1)>";
+    let device = "=<b id=bold>\"1\"</b>";
+    let user = "<script>alert(2)</script>";
     let events =
         [event(user, event_type, 6, 0, device), event(user, "<svg id=drawn>", 6, 1, device), json!("<i id=rejected>")];
     let (pod, _scratch) = start(&events, &funnel("odd", [event_type, "buy"]));
@@ -194,9 +230,7 @@ fn markup_and_formulas_in_events_stay_text() {
     assert_text("#journeys .name", "<svg id=drawn>");
 
     browser.click("#csv");
-    let csv = eventually("the download", || {
-        std::fs::read_to_string(browser.downloads.path("odd.csv")).ok().filter(|csv| !csv.is_empty())
-    });
+    let csv = download(&browser, "odd_users_2024-03-24_to_2024-04-06_by-device.csv");
     assert!(csv.contains(r#""'=<b id=bold>""1""</b>","2024-04-06",0,"<img src=x onerror=alert(1)>",1,1,"#), "{csv}");
     browser.click("#edit");
     assert_text("#preview .name", event_type);
