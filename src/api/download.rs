@@ -17,12 +17,12 @@ const MAX_DOWNLOAD_BYTES: usize = 256 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// A large answer that is being sent. All who download the same one share this.
-struct Download {
+struct AnswerDownload {
     answer: Arc<Answer>,
     bytes: usize,
 }
 
-static DOWNLOADS: Mutex<Vec<Weak<Download>>> = Mutex::new(Vec::new());
+static DOWNLOADS: Mutex<Vec<Weak<AnswerDownload>>> = Mutex::new(Vec::new());
 
 /// A body of what `write` writes, which holds on to `answer`. A large one is written only as fast as it is read.
 pub fn body(
@@ -35,7 +35,7 @@ pub fn body(
         write(&mut whole).map_err(anyhow::Error::from)?;
         return Ok(whole.into());
     }
-    let download = join(Download { answer, bytes })?;
+    let download = join(AnswerDownload { answer, bytes })?;
     let (sender, mut receiver) = mpsc::channel(1);
     tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkSender(sender));
@@ -46,7 +46,7 @@ pub fn body(
     Ok(Body::from_stream(futures::stream::poll_fn(move |context| receiver.poll_recv(context))))
 }
 
-fn join(new: Download) -> Result<Arc<Download>, ApiError> {
+fn join(new: AnswerDownload) -> Result<Arc<AnswerDownload>, ApiError> {
     let mut all = DOWNLOADS.lock();
     all.retain(|download| download.strong_count() > 0);
     let under_way: Vec<_> = all.iter().filter_map(Weak::upgrade).collect();

@@ -48,7 +48,8 @@ pub fn run(args: Args) -> Result<()> {
     config.events.format_1_clock = runtime.block_on(format_1_clock(&objects))?;
     let files = Files::open(&args.paths, &config.events)?;
     say_fields_taken(&files);
-    let (store, import) = (objects.to_string(), Import::begin(objects, &std::env::temp_dir())?);
+    let store = objects.to_string();
+    let import = Import::begin(objects, &std::env::temp_dir())?;
 
     let share = AtomicU64::new(0);
     let progress = |read: f64| {
@@ -75,7 +76,9 @@ pub fn run(args: Args) -> Result<()> {
     for (tenant, span) in &imported.tenants {
         println!("  tenant {tenant:?}: from {} to {}", rfc3339(span.oldest), rfc3339(span.newest));
     }
-    report.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    for warning in report.warnings() {
+        eprintln!("warning: {warning}");
+    }
     let retention = config.history.retention;
     if imported.tenants.values().any(|span| span.oldest < crate::now() - retention.0) {
         eprintln!("warning: Events over {retention} behind the stream's clock are dropped: see history.retention.");

@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
             "the events are read several times: save them to a file"
         );
         let paths = config.live.files.iter().map(PathBuf::from).collect();
-        Inspection::new(&funnel, &args.user, &InFiles { paths, settings: &config.events, tenant })?
+        Inspection::new(&funnel, &args.user, &FileArchive { paths, settings: &config.events, tenant })?
     };
     print(&[], |out| match args.format {
         InspectFormat::Text => write!(out, "{inspection}"),
@@ -74,25 +74,25 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
-struct InFiles<'a> {
+struct FileArchive<'a> {
     paths: Vec<PathBuf>,
     settings: &'a decode::Settings,
     tenant: &'a str,
 }
 
-impl InFiles<'_> {
-    /// Visits the tenant's events, and gives the clock of all.
+impl FileArchive<'_> {
+    /// VisitingSink the tenant's events, and gives the clock of all.
     fn read(&self, bodies: bool, visit: &(dyn Fn(&Event<'_>) -> Result<()> + Sync)) -> Result<Option<Millis>> {
         let reading =
             Reading { fields: &[], bodies, threads: Limits::default().threads, progress: &|_| Ok(()), read_own_file };
         let all = Mutex::new(None);
-        let sink = || Ok(Visits { tenant: self.tenant, visit, clock: None, all: &all });
+        let sink = || Ok(VisitingSink { tenant: self.tenant, visit, clock: None, all: &all });
         Files::open(&self.paths, self.settings)?.read(&reading, |_| Ok(None), sink)?;
         Ok(all.into_inner())
     }
 }
 
-impl Archive for InFiles<'_> {
+impl Archive for FileArchive<'_> {
     fn each_claim(&self, visit: &mut ClaimVisitor<'_>) -> Result<()> {
         let visit = Mutex::new(visit);
         let read = self.read(false, &|event| {
@@ -117,14 +117,14 @@ impl Archive for InFiles<'_> {
     }
 }
 
-struct Visits<'a> {
+struct VisitingSink<'a> {
     tenant: &'a str,
     visit: &'a (dyn Fn(&Event<'_>) -> Result<()> + Sync),
     clock: Option<Millis>,
     all: &'a Mutex<Option<Millis>>,
 }
 
-impl Sink for Visits<'_> {
+impl Sink for VisitingSink<'_> {
     fn push(&mut self, event: &Event) -> Result<()> {
         self.clock = self.clock.max(Some(event.clock));
         if event.tenant == self.tenant { (self.visit)(event) } else { Ok(()) }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::Settings;
+use super::settings::Settings;
 use crate::decode::{MAX_RECORD_BYTES, http};
 use crate::files::excerpt;
 
@@ -52,15 +52,11 @@ pub fn table_name(name: &str) -> String {
     name.splitn(2, '.').map(identifier).collect::<Vec<_>>().join(".")
 }
 
-pub(super) fn address(settings: &Settings) -> Result<Url> {
-    http::url("clickhouse.url", settings.url.as_deref().unwrap_or_default())
-}
-
 impl Client {
     pub fn new(settings: &Settings) -> Result<Self> {
         Ok(Self {
             http: http::client(settings.ca_file.as_deref(), TIMEOUT)?,
-            url: address(settings)?,
+            url: settings.address()?,
             username: settings.username.clone(),
             password: std::env::var("FUNNELD_CLICKHOUSE_PASSWORD").ok().or(settings.password.clone()),
         })
@@ -115,12 +111,14 @@ impl Client {
             request = request.basic_auth(self.username.as_deref().unwrap_or("default"), self.password.as_ref());
         }
         let reply = request.send().map_err(reqwest::Error::without_url).with_context(failed)?;
-        let (status, mut body, mut line) = (reply.status(), BufReader::with_capacity(1 << 18, reply), Vec::new());
+        let status = reply.status();
+        let mut body = BufReader::with_capacity(1 << 18, reply);
+        let mut line = Vec::new();
         while (&mut body).take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut line).with_context(failed)? > 0 {
             // A query that fails half-way has already answered 200, and ends with its error in place of a row.
             let is_row = matches!(line[..], [b'{' | b'[', .., b'\n']) && !line.starts_with(b"{\"exception\": ");
             if !status.is_success() || !is_row {
-                _ = body.take(1000).read_to_end(&mut line);
+                body.take(1000).read_to_end(&mut line).ok();
                 line.truncate(1000);
                 bail!("{} answers: {}", failed(), String::from_utf8_lossy(&line).trim());
             }

@@ -7,8 +7,8 @@ use backon::{ConstantBuilder, Retryable};
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use serde_json::json;
 
-use super::Settings;
 use super::client::{Client, Parameters, table_name};
+use super::settings::Settings;
 use crate::batch::Service;
 use crate::model::{CohortBy, CountBy, Funnel, Millis, OneOrMany, Query, TimeRange};
 use crate::rollup::Response;

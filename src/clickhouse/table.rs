@@ -4,26 +4,27 @@ use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
 use super::client::{Client, Parameters, identifier, table_name};
+use super::settings::Settings;
 use crate::decode::{self, Shape, lookup_paths};
 use crate::files::recognise;
 use crate::model::{Millis, OneOrMany};
 
 #[derive(Debug)]
-struct Column {
+struct TableColumn {
     name: String,
     /// Its type, without `Nullable` and `LowCardinality`.
     kind: String,
 }
 
-pub struct Table {
+pub struct EventTable {
     pub name: String,
-    columns: Vec<Column>,
+    columns: Vec<TableColumn>,
     /// How its rows are decoded.
     pub settings: decode::Settings,
 }
 
 /// Expressions for the parts of an event. Texts are empty, and times null, where they are missing.
-pub struct Parts {
+pub struct EventExpressions {
     pub user: String,
     pub anonymous: String,
     pub event_type: String,
@@ -32,13 +33,14 @@ pub struct Parts {
     pub clock: String,
 }
 
-impl Table {
-    pub fn describe(client: &Client, own: &super::Settings, events: &decode::Settings) -> Result<Self> {
-        let (name, none) = (table_name(own.events_table.as_deref().unwrap_or_default()), Parameters::default());
+impl EventTable {
+    pub fn describe(client: &Client, own: &Settings, events: &decode::Settings) -> Result<Self> {
+        let name = table_name(own.events_table.as_deref().unwrap_or_default());
+        let none = Parameters::default();
         let column = |row: Vec<Json>| {
             let [name, kind] = [0, 1].map(|at| row.get(at).and_then(Json::as_str).unwrap_or_default());
             let kind = kind.trim_start_matches("LowCardinality(").trim_start_matches("Nullable(").trim_end_matches(')');
-            Column { name: name.to_owned(), kind: kind.to_owned() }
+            TableColumn { name: name.to_owned(), kind: kind.to_owned() }
         };
         let columns = client.rows(&format!("DESCRIBE TABLE {name}"), &none)?.into_iter().map(column).collect();
         let field = |column: &Option<String>| column.clone().map(OneOrMany::One);
@@ -58,7 +60,8 @@ impl Table {
             max_clock_skew: events.max_clock_skew,
             ..decode::Settings::default()
         };
-        let (mut table, mut sample) = (Self { name, columns, settings }, Vec::new());
+        let mut table = Self { name, columns, settings };
+        let mut sample = Vec::new();
         client.lines(table.select(table.columns.iter(), "1 LIMIT 200"), &none, |row| {
             sample.push(String::from_utf8_lossy(row).into_owned());
             Ok(())
@@ -78,13 +81,13 @@ impl Table {
         let shape = self.settings.shape();
         let paths: Vec<_> = shape.paths().cloned().chain(fields.iter().flat_map(|name| lookup_paths(name))).collect();
         let mentions = |text: &str| paths.iter().any(|path| path.contains(text));
-        let holds_json = |column: &&Column| column.kind == "String" && mentions(&format!("{}.", column.name));
+        let holds_json = |column: &&TableColumn| column.kind == "String" && mentions(&format!("{}.", column.name));
         let strings = self.columns.iter().filter(holds_json).map(|column| column.name.clone());
         self.settings.json_fields = Some(shape.json_fields.iter().cloned().chain(strings).collect());
         self.select(self.columns.iter().filter(|column| mentions(&column.name)), condition)
     }
 
-    fn select<'a>(&self, columns: impl Iterator<Item = &'a Column>, condition: &str) -> String {
+    fn select<'a>(&self, columns: impl Iterator<Item = &'a TableColumn>, condition: &str) -> String {
         let (mut inner, mut outer) = (Vec::new(), Vec::new());
         for column in columns {
             let name = identifier(&column.name);
@@ -100,7 +103,7 @@ impl Table {
     }
 
     /// The columns that a part is read from; `None` if it is not simply read from columns.
-    fn sources(&self, names: &[String]) -> Option<Vec<&Column>> {
+    fn sources(&self, names: &[String]) -> Option<Vec<&TableColumn>> {
         let is_inside = |name: &String| {
             name.contains(['{', '['])
                 || self.columns.iter().any(|column| name.starts_with(&format!("{}.", column.name)))
@@ -124,7 +127,7 @@ impl Table {
 
     /// The first text that is none of the `placeholders`, which are a list in lower case.
     fn id(&self, names: &[String], placeholders: &str) -> Option<String> {
-        let text = |column: &&Column| {
+        let text = |column: &&TableColumn| {
             let text = format!("toString({})", identifier(&column.name));
             format!("if(lower({text}) IN {placeholders}, NULL, {text}), ")
         };
@@ -132,7 +135,7 @@ impl Table {
     }
 
     fn millis(&self, names: &[String]) -> Option<String> {
-        let times: Option<Vec<_>> = self.sources(names)?.into_iter().map(Column::millis).collect();
+        let times: Option<Vec<_>> = self.sources(names)?.into_iter().map(TableColumn::millis).collect();
         Some(format!(
             "coalesce({}CAST(NULL, 'Nullable(Int64)'))",
             times?.iter().map(|t| format!("{t}, ")).collect::<String>()
@@ -140,18 +143,22 @@ impl Table {
     }
 
     /// `None` if only the decoder can tell them, as for times that are kept as text.
-    pub fn parts(&self, parameters: &mut Parameters) -> Option<Parts> {
+    pub fn parts(&self, parameters: &mut Parameters) -> Option<EventExpressions> {
         let shape = self.settings.shape();
         let unused = |names: &[String]| self.sources(names).is_some_and(|columns| columns.is_empty());
         let is_corrected = !unused(&shape.sent_at) && !unused(&shape.device_time);
         let is_simple = unused(&shape.events) && !is_corrected && shape.anonymous_prefix.is_none();
-        let (sent, received) = (self.millis(&shape.timestamp).filter(|_| is_simple)?, self.millis(&shape.received_at)?);
+        if !is_simple {
+            return None;
+        }
+        let sent = self.millis(&shape.timestamp)?;
+        let received = self.millis(&shape.received_at)?;
         let skew = self.settings.max_clock_skew.0;
         let time = format!("if(ifNull({sent} - {received} > {skew}, {sent} IS NULL), {received}, {sent})");
         self.text(&shape.tenant)?;
         let placeholders = self.settings.placeholders().into_iter().map(|id| id.to_ascii_lowercase());
         let placeholders = parameters.list(&placeholders.chain([String::new()]).collect::<Vec<_>>());
-        Some(Parts {
+        Some(EventExpressions {
             user: self.id(&shape.user, &placeholders)?,
             anonymous: self.id(&shape.anonymous, &placeholders)?,
             event_type: self.text(&shape.event_type)?,
@@ -163,7 +170,8 @@ impl Table {
     /// A condition in a form that the table's index can use.
     pub fn of_tenant(&self, tenant: &str, parameters: &mut Parameters) -> Option<String> {
         let Shape { tenant: names, default_tenant, .. } = self.settings.shape();
-        let (text, value) = (self.text(&names)?, parameters.text(tenant));
+        let text = self.text(&names)?;
+        let value = parameters.text(tenant);
         Some(match self.sources(&names)?[..] {
             _ if tenant == default_tenant => format!("{text} IN ({value}, '')"),
             [only] if only.kind == "String" => format!("{} = {value}", identifier(&only.name)),
@@ -180,7 +188,7 @@ impl Table {
         let columns = [&shape.timestamp, &shape.received_at].map(|names| self.sources(names).unwrap_or_default());
         let any = |sign: &str, bound: Millis| {
             let test =
-                |c: &&Column| format!("{} {sign} fromUnixTimestamp64Milli(toInt64({bound}))", identifier(&c.name));
+                |c: &&TableColumn| format!("{} {sign} fromUnixTimestamp64Milli(toInt64({bound}))", identifier(&c.name));
             format!("({})", columns.iter().flatten().map(test).collect::<Vec<_>>().join(" OR "))
         };
         // ClickHouse's times run from 1900 to 2299.
@@ -189,7 +197,7 @@ impl Table {
     }
 }
 
-impl Column {
+impl TableColumn {
     /// For a column of times. Zero is what a column that cannot be null holds when it was given nothing.
     fn millis(&self) -> Option<String> {
         let name = identifier(&self.name);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hashbrown::HashSet;
 
-use crate::history::{Erasure, LinkedIds, Snapshot};
+use crate::history::{Erasure, ErasureBound, LinkedIds, Snapshot};
 use crate::model::identity::Id;
 use crate::model::{Invalid, Millis, UserKey, check_id};
 
@@ -76,7 +76,9 @@ pub(super) fn widen(mut request: Erasure, snapshot: &Snapshot) -> Result<Erasure
 /// The ids that a request missed, once the snapshot holds all the events that it covers. Blocks.
 pub(super) fn missed_by(request: &Erasure, mut snapshot: Snapshot) -> Result<Vec<UserKey>> {
     // A user who has come back since is a new person, whose devices stay.
-    snapshot.files.retain(|file| file.stats.stamp < request.number);
+    if request.bound == ErasureBound::Stamp {
+        snapshot.files.retain(|file| file.stats.stamp < request.number);
+    }
     let earlier = request.number - 1;
     let mut named = request.named.clone();
     if let Some(user) = request.undecided

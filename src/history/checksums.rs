@@ -56,6 +56,10 @@ impl ChunkChecksums {
         KeyValue::new(FOOTER_KEY.to_owned(), self.0.iter().map(|sum| format!("{sum:016x}")).collect::<String>())
     }
 
+    pub fn are_in(footer: &ParquetMetaData) -> bool {
+        footer_value(footer, FOOTER_KEY).is_some()
+    }
+
     pub fn in_footer(footer: &ParquetMetaData) -> Result<Self> {
         let hex = footer_value(footer, FOOTER_KEY).context("the file has no checksums")?;
         let sums = hex.as_bytes().chunks(16).map(|digits| Ok(u64::from_str_radix(str::from_utf8(digits)?, 16)?));

@@ -97,7 +97,8 @@ impl<'a> StoredEvent<'a> {
     #[inline]
     pub fn new(event: &Event<'a>, position: RecordPosition<'a>, ordinal: i32) -> Result<Self> {
         let Event { tenant, user, anonymous, links, event_type, time, .. } = *event;
-        let (restamped, fingerprint) = (event.sent != Some(time), event.fingerprint());
+        let restamped = event.sent != Some(time);
+        let fingerprint = event.fingerprint();
         let body = simdutf8::basic::from_utf8(event.body)?;
         Ok(Self { tenant, user, anonymous, links, event_type, time, restamped, fingerprint, position, ordinal, body })
     }

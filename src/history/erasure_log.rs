@@ -38,6 +38,9 @@ struct StoredErasureV1 {
     tenant: String,
     /// Each stands for the user id and the anonymous id of its text. In a request, the named one comes first.
     users: Vec<UserKey>,
+    /// In a follow-up that was written after the upgrade: keys that each stand for one kind of id.
+    #[serde(default)]
+    exact_users: Vec<UserKey>,
     requested_at: Millis,
     /// `<topic>/<its id>`, or the generation for files.
     log: String,
@@ -88,7 +91,8 @@ impl ErasureLog {
     /// Adds a request, and gives its number.
     pub async fn request(&self, request: Erasure) -> Result<u64> {
         let Erasure { tenant, users, named, undecided, requested_at, ends, .. } = request;
-        let (generation, log) = (self.generation.clone(), self.log.clone());
+        let generation = self.generation.clone();
+        let log = self.log.clone();
         let stored =
             StoredErasureV2 { settles: None, tenant, users, named, undecided, requested_at, generation, log, ends };
         self.documents.append(&stored).await
@@ -97,11 +101,16 @@ impl ErasureLog {
     /// Adds the follow-up of a request, unless another process has.
     pub async fn settle(&self, request: u64, more_users: Vec<UserKey>) -> Result<()> {
         // A follow-up has its request's format and log, so that it bounds events in the same way.
-        let mut follow_up = self.documents.get(request).await?.context("the erasure is not in the store")?;
-        match &mut follow_up {
-            StoredErasure::V1(stored) => (stored.settles, stored.users) = (Some(request), more_users),
-            StoredErasure::V2(stored) => (stored.settles, stored.users) = (Some(request), more_users),
-        }
+        let stored = self.documents.get(request).await?.context("the erasure is not in the store")?;
+        let settles = Some(request);
+        let follow_up = match stored {
+            StoredErasure::V1(stored) => {
+                StoredErasure::V1(StoredErasureV1 { settles, users: Vec::new(), exact_users: more_users, ..stored })
+            }
+            StoredErasure::V2(stored) => {
+                StoredErasure::V2(StoredErasureV2 { settles, users: more_users, named: Vec::new(), ..stored })
+            }
+        };
         loop {
             let known = self.refresh().await?;
             if known.follow_up_of(request).is_some() {
@@ -119,10 +128,11 @@ impl ErasureLog {
                 let erasure = Erasure { number, settles, tenant, users, named, undecided, requested_at, ends, bound };
                 (erasure, stored.generation == self.generation || stored.log == self.log)
             }
-            StoredErasure::V1(StoredErasureV1 { settles, tenant, users, requested_at, log, ends }) => {
+            StoredErasure::V1(StoredErasureV1 { settles, tenant, users, exact_users, requested_at, log, ends }) => {
                 let topic = log.split_once('/').map_or("", |(topic, _)| topic);
                 let end = |(partition, offset)| InputEnd { topic: topic.to_owned(), partition, offset };
-                let users: Vec<_> = users.into_iter().flat_map(|key| [key, key.namesake()]).collect();
+                let users: Vec<_> =
+                    users.into_iter().flat_map(|key| [key, key.namesake()]).chain(exact_users).collect();
                 let erasure = Erasure {
                     number,
                     settles,

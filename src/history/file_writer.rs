@@ -113,7 +113,8 @@ impl FileWriter {
             return Ok(());
         }
         self.out.sync()?;
-        let bytes = std::mem::take(self.out.inner_mut());
+        let next = Vec::with_capacity(self.out.inner().len() * 9 / 8);
+        let bytes = std::mem::replace(self.out.inner_mut(), next);
         let start = (self.out.bytes_written() - bytes.len()) as u64;
         self.checksums.add(&self.out.flushed_row_groups()[self.groups_written..], start, &bytes)?;
         self.groups_written = self.out.flushed_row_groups().len();

@@ -17,5 +17,7 @@ pub static FAILURES: LazyLock<IntCounter> =
 
 /// Shows every series at 0, so that its first rise is seen as one.
 pub fn register() {
-    [&STORED, &COMPACTED, &FAILURES].into_iter().for_each(|counter| _ = LazyLock::force(counter));
+    for counter in [&STORED, &COMPACTED, &FAILURES] {
+        LazyLock::force(counter);
+    }
 }

@@ -7,6 +7,7 @@ use arrow_schema::{DataType, TimeUnit};
 use parquet::file::metadata::PageIndexPolicy;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::checksums::ChunkChecksums;
 use super::columns::{Columns, RecordPosition, StoredEvent, name};
 use super::parquet_file::{Blob, ParquetFile};
 use crate::decode::FieldReader;
@@ -16,6 +17,7 @@ use crate::model::Event;
 pub fn read_own_file(path: &Path, fields: &[String], emit: &mut dyn FnMut(&Event) -> Result<()>) -> Result<()> {
     let file = ParquetFile::open(Blob::Local(path.to_owned()), PageIndexPolicy::Skip, name::is_coded)?;
     check_types(&file)?;
+    let file = checked(file)?;
     let mut reader = FieldReader::new(fields);
     file.read(&name::ALL, (0..file.row_groups().len()).collect(), None, |batch| {
         let columns = Columns::of(batch)?;
@@ -39,6 +41,18 @@ pub fn read_own_file(path: &Path, fields: &[String], emit: &mut dyn FnMut(&Event
         }
         Ok(())
     })
+}
+
+/// Only a file's listing has the checksum of its footer, or any for format 1. A tool that rewrites a file may copy the
+/// footer's checksums, which then mean nothing.
+fn checked(file: ParquetFile) -> Result<ParquetFile> {
+    let footer = file.metadata();
+    let is_as_written = footer.file_metadata().created_by().is_some_and(|writer| writer.starts_with("parquet-rs"));
+    if !is_as_written || !ChunkChecksums::are_in(footer) {
+        return Ok(file);
+    }
+    let checksums = ChunkChecksums::in_footer(footer)?.by_range(footer);
+    Ok(file.checked_by(checksums))
 }
 
 /// After a compaction, a folder has an event in two files for a while. One with no id is known by its record.

@@ -179,7 +179,8 @@ pub struct Coded<'a> {
 impl<'a> Coded<'a> {
     pub fn of(batch: &'a RecordBatch, name: &str) -> Option<Self> {
         let column = batch.column_by_name(name)?.as_dictionary_opt::<Int32Type>()?;
-        let (keys, texts) = (column.keys(), column.values().as_string_opt()?);
+        let keys = column.keys();
+        let texts = column.values().as_string_opt()?;
         let codes = match keys.null_count() {
             0 => Cow::Borrowed(&keys.values()[..]),
             _ => keys.iter().map(|key| key.unwrap_or(texts.len() as i32)).collect(),

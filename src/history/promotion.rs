@@ -23,13 +23,13 @@ const MAX_CANDIDATES: usize = 4096;
 
 /// What a sample of bodies shows of one field.
 #[derive(Default)]
-struct Candidate {
+struct FieldCandidate {
     count: usize,
     value_hashes: HashSet<u64>,
     longest_value: usize,
 }
 
-impl Candidate {
+impl FieldCandidate {
     fn add(&mut self, json: &str) {
         self.count += 1;
         self.value_hashes.insert(xxh3_64(json.as_bytes()));
@@ -64,7 +64,7 @@ impl Promotion {
     /// Picks the fields that many of the sampled bodies have, and whose values repeat.
     pub fn choose<'a>(sample: impl ExactSizeIterator<Item = &'a str>) -> Self {
         let bodies = sample.len();
-        let mut candidates = HashMap::<String, Candidate>::new();
+        let mut candidates = HashMap::<String, FieldCandidate>::new();
         for body in sample {
             each_field(body, &mut |path, json| {
                 let is_scalar = !json.starts_with(['{', '[']) && json != "null";

@@ -1,6 +1,10 @@
 //! Which ids are one person: in a scan, and in stored events before and after compaction.
 
 use funneld::batch::{Answer, Request, Who};
+use funneld::history::{ClaimVisitor, LinkedIds};
+use funneld::model::identity::Id;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use crate::events::*;
@@ -32,7 +36,7 @@ const CASES: [(&str, &str); 15] = [
     ("d:a@0 ana:$identify=d@1 bob:alias=ana@2 ana:b@3 bob:c@4", "bob=3"),
 ];
 
-fn people(answer: Answer) -> String {
+pub fn people(answer: Answer) -> String {
     let Answer::Who(people) = answer else { panic!("not a list: {answer:?}") };
     people.users.iter().map(|it| format!("{}={}", it.user_id, it.furthest_step + 1)).collect::<Vec<_>>().join(" ")
 }
@@ -75,4 +79,38 @@ fn a_page_never_ends_between_a_user_and_the_visitor_with_the_same_id() {
         people(ask(&script("7:a@0 ~7:a@0 8:a@0"), &funnel("a", json!({})), &Request::Who(who)))
     };
     assert_eq!([page(None), page(Some("7"))], ["7=1 7=1", "8=1"]);
+}
+
+/// A word of a [`script`] that may link any of five ids.
+fn linking_word() -> impl Strategy<Value = String> {
+    let id = || prop::sample::select(vec!["p", "q", "r", "s", "t"]);
+    (id(), id(), 0..3, 0..6).prop_map(|(user, other, kind, second)| match kind {
+        0 => format!("{user}~{other}:x@{second}"),
+        1 => format!("{user}:alias={other}@{second}"),
+        _ => format!("{user}:$identify={other}@{second}"),
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// Erasure and `inspect` search from one id, while a scan resolves all at once.
+    #[test]
+    fn the_search_from_one_id_finds_the_person_that_a_scan_counts(words in prop::collection::vec(linking_word(), 0..10)) {
+        let links = script(&words.join(" "));
+        let read_claims = |visit: &mut ClaimVisitor<'_>| {
+            decode(&links, &mapping(), &[], |_, event| event.claims().for_each(&mut *visit));
+            Ok(())
+        };
+        let person = LinkedIds::find("default", [Id::user("p").key("default")], &read_claims).unwrap();
+        let root = person.root_of(Id::user("p")).text;
+
+        // Every id enters once, so the person's entries are their ids.
+        let entering = script("p:a@0 q:a@0 r:a@0 s:a@0 t:a@0 ~p:a@0 ~q:a@0 ~r:a@0 ~s:a@0 ~t:a@0");
+        let events = [entering, links.clone(), script("p:mark@0")].concat();
+        let of_person = json!({"audience": {"did": [{"event_type": "mark"}]}});
+        let who = Request::Who(Who { query: query(of_person.clone()), ..Who::default() });
+        prop_assert_eq!(people(ask(&events, &funnel("a", json!({})), &who)), format!("{root}=1"));
+        prop_assert_eq!(entries(&count(&events, "a", of_person)), [person.keys().len() as i64]);
+    }
 }

@@ -7,6 +7,7 @@ mod engine;
 mod erasure;
 mod events;
 mod flat;
+mod format_1;
 mod identity;
 mod inspect;
 mod jobs;

@@ -191,3 +191,24 @@ fn a_live_answer_over_its_limit_is_refused_or_left_to_the_batch_path() {
     assert!(refused.text.contains("over the limit of 209715 rows of steps or 64.0 MiB"), "{}", refused.text);
     assert_eq!(ask("auto").status, 202);
 }
+
+#[test]
+fn one_call_erases_a_list_and_the_erasures_come_in_pages() {
+    const ERASURES: &str = "/v1/tenants/default/erasures";
+    let topic = Kafka::shared().topic(2);
+    let pod = launch(&topic, "").start();
+    topic.produce(&script("7:a@0 ~7:a@0 8:a@0 ~9:a@0 ana:a@0 bob:a@0"));
+    pod.wait_until_stored(6);
+    let first = pod.post(ERASURES, &json!({"user_ids": [7, "8"], "anonymous_ids": [9]})).json;
+    let second = pod.post(ERASURES, &json!({"user_id": "ana"})).json;
+    assert_eq!([&first["ids_erased"], &entries(&pod, "batch")], [3, 2]);
+    wait_until_equal(&json!(2), || entries(&pod, "realtime"));
+
+    let page = pod.get(&format!("{ERASURES}?limit=1")).json;
+    assert_eq!(page["erasures"][0]["erasure_id"], second["erasure_id"]);
+    let page = pod.get(&format!("{ERASURES}?limit=1&before={}", page["next"])).json;
+    assert_eq!([&page["erasures"][0]["erasure_id"], &page["next"]], [&first["erasure_id"], &Value::Null]);
+    for refused in [pod.get(&format!("{ERASURES}?limit=0")), pod.post(ERASURES, &json!({"user_ids": []}))] {
+        assert_eq!(refused.status, 400, "{}", refused.text);
+    }
+}

@@ -167,3 +167,20 @@ async fn the_umask_decides_who_may_read_stored_files() {
     let ordinary = File::create(stored.with_extension("ordinary")).unwrap();
     assert_eq!(stored.metadata().unwrap().permissions(), ordinary.metadata().unwrap().permissions());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stored_file_that_is_given_as_an_input_is_checked_too() {
+    let mut rig = Rig::new(true, json!({})).await;
+    rig.store(&script("ana:a@0 ana:b@1")).await;
+    let path = rig.store.base().local_path(&rig.files()[0].name).unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    let at = memchr::memmem::find(&bytes, b"ana").unwrap();
+    bytes[at] = b'i';
+    std::fs::write(&path, bytes).unwrap();
+    let outcome = crate::support::binary().args(["analyze", "--steps", "a,b"]).arg(&path).output().unwrap();
+    let error = String::from_utf8_lossy(&outcome.stderr);
+    assert!(
+        !outcome.status.success() && error.contains("damaged") && error.contains(path.to_str().unwrap()),
+        "{error}"
+    );
+}

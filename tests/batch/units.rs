@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::events::*;
 use crate::rig::Rig;
+use crate::support::{Scratch, binary, output};
 
 fn by(fields: Value) -> Funnel {
     funnel("invite join", json!({"aggregate_by": fields}))
@@ -69,4 +70,14 @@ async fn stored_events_and_inspect_agree_and_an_erasure_takes_only_its_users_eve
 
     rig.erase("cy").await;
     assert_eq!(counts(&rig).await, [2, 1]);
+}
+
+#[test]
+fn analyze_takes_the_fields_as_a_flag() {
+    let scratch = Scratch::new();
+    let file = scratch.write("events.ndjson", events().iter().map(|event| format!("{event}\n")).collect::<String>());
+    let flags = ["--steps", "invite,join", "--aggregate-by", "site,account", "--who", "join", "--format", "csv"];
+    let list = output(binary().args(["analyze", &file]).args(flags));
+    assert_eq!(list.lines().nth(1), Some(r#""[""eu"",""acme""]",2024-04-01T00:00:00Z,2024-04-01T00:00:02Z,1,false"#));
+    assert_eq!(list.lines().count(), 2);
 }

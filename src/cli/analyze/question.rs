@@ -41,6 +41,9 @@ pub struct QuestionArgs {
     #[arg(long, default_value = "loose", value_parser = ["loose", "strict", "consecutive"], requires = "steps")]
     #[arg(conflicts_with = "funnels")]
     order_mode: String,
+    /// Count accounts, sessions or the like at --steps: these fields' text takes the user's place.
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', requires = "steps", conflicts_with = "funnels")]
+    aggregate_by: Vec<String>,
     /// A file or folder of funnel definitions.
     #[arg(long, value_name = "PATH")]
     funnels: Option<PathBuf>,
@@ -136,6 +139,7 @@ impl QuestionArgs {
                 steps: self.steps.iter().map(step).collect(),
                 conversion_window: Some(self.window),
                 order_mode: from_json(&json!(self.order_mode))?,
+                aggregate_by: (!self.aggregate_by.is_empty()).then(|| OneOrMany::Many(self.aggregate_by.clone())),
                 timezone: events.timezone.clone(),
                 ..Definition::default()
             });
