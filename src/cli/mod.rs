@@ -6,6 +6,7 @@ mod checkpoints;
 mod choice;
 pub mod config;
 mod demo;
+mod help;
 mod import;
 mod inspect;
 pub mod logging;
@@ -16,11 +17,13 @@ mod progress;
 mod reference;
 mod restore;
 mod run;
+mod status;
+mod text_table;
 mod toml_file;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Exact funnel analytics from Kafka or files.
 #[derive(Debug, Parser)]
@@ -30,6 +33,8 @@ enum Command {
     Demo(demo::Args),
     /// Count funnels live, from a Kafka topic or from files.
     Run(run::Args),
+    /// Show where every partition of a running funneld stands.
+    Status(status::Args),
     /// Answer one question about files of events.
     Analyze(analyze::Args),
     /// Check the configuration, the definitions, each connection and a sample of events.
@@ -45,9 +50,11 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let matches = help::arrange(Command::command()).get_matches();
+    let outcome = match Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Command::Demo(args) => demo::run(args),
         Command::Run(args) => run::run(args),
+        Command::Status(args) => status::run(args),
         Command::Analyze(args) => analyze::run(args),
         Command::Check(args) => check::run(args),
         Command::Import(args) => import::run(args),
@@ -55,11 +62,11 @@ pub fn main() -> ExitCode {
         Command::Checkpoints(args) => checkpoints::run(args),
         Command::Restore(args) => restore::run(args),
     };
-    outcome.map_or_else(
-        |error| {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }

@@ -8,6 +8,7 @@ mod support;
 mod usage;
 
 mod access;
+mod commands;
 mod config;
 mod connections;
 mod funnels;

@@ -2,15 +2,15 @@
 
 use std::io::{Result, Write};
 
-use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use console::truncate_str;
 
 use super::listing::Listing;
 use crate::batch::{Paths, People};
+use crate::cli::text_table::{TextTable, WIDEST_CELL, printable};
 use crate::model::{CountBy, Duration, Funnel, OrderMode};
 use crate::rollup::{Cohort, Response, StepRow, Times};
 
 const BAR_CELLS: usize = 24;
-const WIDEST_CELL: usize = 72;
 /// The rest are in the other formats.
 const SEGMENTS_SHOWN: usize = 50;
 
@@ -118,44 +118,6 @@ pub fn listing(listing: &Listing, out: &mut dyn Write) -> Result<()> {
     table.rows.extend(listing.fields.iter().map(|(path, values)| vec![path.clone(), examples(values)]));
     writeln!(out).and_then(|()| table.write(out))?;
     writeln!(out, "\nFor a funnel, add --steps and some of these event types in order, with commas between.")
-}
-
-struct TextTable {
-    /// `<` or `>` for each column.
-    alignments: String,
-    /// The headings come first.
-    rows: Vec<Vec<String>>,
-}
-
-impl TextTable {
-    fn new(alignments: &str, headings: impl IntoIterator<Item = impl ToString>) -> Self {
-        let mut table = Self { alignments: String::new(), rows: vec![Vec::new()] };
-        table.columns(alignments, headings);
-        table
-    }
-
-    fn columns(&mut self, alignments: &str, headings: impl IntoIterator<Item = impl ToString>) {
-        self.alignments.push_str(alignments);
-        self.rows[0].extend(headings.into_iter().map(|heading| heading.to_string()));
-    }
-
-    fn write(mut self, out: &mut dyn Write) -> Result<()> {
-        self.rows.iter_mut().flatten().for_each(|cell| *cell = printable(cell));
-        let width = |at: usize| self.rows.iter().filter_map(|row| row.get(at)).map(|c| measure_text_width(c)).max();
-        let widths: Vec<_> = (0..self.alignments.len()).map(|at| width(at).unwrap_or(0).min(WIDEST_CELL)).collect();
-        for row in &self.rows {
-            let cells = row.iter().zip(&widths).zip(self.alignments.chars()).map(|((cell, width), side)| {
-                pad_str(cell, *width, if side == '>' { Alignment::Right } else { Alignment::Left }, None)
-            });
-            writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
-        }
-        Ok(())
-    }
-}
-
-/// Names come from users' data, and must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
 
 pub fn step_name(step: &StepRow) -> String {
