@@ -46,6 +46,7 @@ impl Eraser {
         ends: Vec<InputEnd>,
     ) -> Result<ErasureStatus, Error> {
         let named = Erasure { ends, ..target.to_request(tenant, crate::now())? };
+        self.0.history.erasures().borrow().check_room_for(&named)?;
         let request = match tokio::time::timeout(LINK_SEARCH_TIMEOUT, self.widen(named.clone())).await {
             Ok(Ok(widened)) => widened,
             Ok(Err(error)) => {

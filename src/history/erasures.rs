@@ -13,10 +13,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::columns::{Columns, RecordPosition};
 use super::file_stats::StoredFile;
-use crate::model::{Millis, UserKey};
+use crate::model::{Invalid, Millis, UserKey};
+
+/// Every process holds the whole list, at about 100 bytes an id.
+const MAX_TENANT_IDS: usize = 1_000_000;
+const MAX_IDS: usize = 4_000_000;
 
 /// A request to erase some people, or the follow-up that settles one.
 ///
@@ -108,7 +113,7 @@ impl Erasure {
 pub struct Erasures {
     /// In the order of their numbers.
     all: Vec<Arc<Erasure>>,
-    by_user: HashMap<UserKey, Vec<Arc<Erasure>>>,
+    by_user: HashMap<UserKey, SmallVec<[Arc<Erasure>; 1]>>,
     /// Those that have users, in order.
     by_tenant: HashMap<String, Vec<Arc<Erasure>>>,
     /// By the number of the request.
@@ -156,7 +161,7 @@ impl Erasures {
     /// The entries that erase this id.
     #[inline]
     pub fn of_user(&self, user: UserKey) -> &[Arc<Erasure>] {
-        self.by_user.get(&user).map_or(&[], Vec::as_slice)
+        self.by_user.get(&user).map_or(&[], SmallVec::as_slice)
     }
 
     /// The number of the last entry up to `last` that erases this id; 0 if none does.
@@ -194,6 +199,17 @@ impl Erasures {
         }
     }
 
+    /// Refuses a request that the list has no room for. A follow-up is never refused.
+    pub fn check_room_for(&self, request: &Erasure) -> Result<(), Invalid> {
+        let tenants = self.by_tenant.get(&request.tenant).map_or(&[][..], Vec::as_slice);
+        for (entries, limit, whose) in [(tenants, MAX_TENANT_IDS, "tenant"), (&self.all, MAX_IDS, "store")] {
+            if entries.iter().map(|erasure| erasure.users.len()).sum::<usize>() + request.users.len() > limit {
+                return Err(Invalid::new("user_ids", format!("the {whose} is at its limit of {limit} erased ids")));
+            }
+        }
+        Ok(())
+    }
+
     /// Its number must be above all others.
     pub fn add(&mut self, erasure: Erasure) {
         let erasure = Arc::new(erasure);
@@ -215,4 +231,23 @@ impl Erasures {
 
 fn above(entries: &[Arc<Erasure>], number: u64) -> &[Arc<Erasure>] {
     &entries[entries.partition_point(|erasure| erasure.number <= number)..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_tenant_cannot_fill_the_list() {
+        let request = |tenant: &str, ids| Erasure {
+            tenant: tenant.into(),
+            users: vec![UserKey(0, 0); ids],
+            ..Erasure::default()
+        };
+        let mut erasures = Erasures::default();
+        erasures.add(Erasure { number: 1, ..request("a", MAX_TENANT_IDS - 1) });
+        assert_eq!(erasures.check_room_for(&request("a", 1)), Ok(()));
+        assert!(erasures.check_room_for(&request("a", 2)).unwrap_err().problem.contains("tenant is at its limit"));
+        assert_eq!(erasures.check_room_for(&request("b", 2)), Ok(()));
+    }
 }
