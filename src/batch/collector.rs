@@ -5,7 +5,6 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use anyhow::Result;
 use hashbrown::{HashMap, hash_map::Entry};
 
-use super::duplicates::among_senders;
 use super::identity::ClaimWriter;
 use super::interners::name_hash;
 use super::key::Key;
@@ -16,6 +15,7 @@ use super::slices::SliceWriter;
 use super::timeline::{Row, RowLayout};
 use crate::decode::each_field;
 use crate::history::{Coded, Erasures};
+use crate::model::duplicates::among_senders;
 use crate::model::identity::{Id, Links};
 use crate::model::{Event, Invalid, Millis, Values, Vocabulary};
 

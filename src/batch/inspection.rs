@@ -6,14 +6,14 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use serde::Serialize;
 
-use super::duplicates::{among_senders, each_later_copy};
 use super::key::Key;
-use super::scan_plan::unit_id;
 use crate::decode::FieldReader;
 use crate::files::excerpt;
 use crate::history::{ClaimVisitor, LinkedIds, Snapshot, StoredEvent};
 use crate::matching::{Attempt, Attempts, Mark, Matched, Matcher, Plan, Planned};
+use crate::model::duplicates::{among_senders, each_later_copy};
 use crate::model::identity::Id;
+use crate::model::unit_id;
 use crate::model::{Duration, Funnel, Millis, OrderMode, UserKey, Value, Values, rfc3339};
 
 /// One tenant's events, which can be read several times.

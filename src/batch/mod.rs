@@ -6,7 +6,6 @@
 
 mod audience;
 mod collector;
-mod duplicates;
 mod engine;
 mod flat;
 mod identity;

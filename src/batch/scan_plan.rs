@@ -2,7 +2,6 @@
 
 use std::{ops::Range, sync::Arc};
 
-use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::audience::AudienceFilter;
@@ -10,7 +9,7 @@ use super::request::Request;
 use super::shape::{Conditions, EventShape};
 use super::timeline::RowLayout;
 use crate::matching::{Matched, Plan, Planned};
-use crate::model::{DAY, Funnel, Invalid, Label, LabelPart, Millis, OrderMode, Value, Values};
+use crate::model::{DAY, Funnel, Invalid, Label, LabelPart, Millis, OrderMode, Values, unit_id};
 use crate::rollup::Selection;
 
 /// A question, compiled.
@@ -137,15 +136,4 @@ impl ScanPlan {
         self.audience.describe(event_type, values, &mut shape);
         Ok((self.keeps_all || shape != EventShape::default()).then_some((shape, held)))
     }
-}
-
-/// Sets `id` to the text of one field or, for several, to the JSON list of their texts. Returns whether all have a text.
-pub fn unit_id<'a>(values: impl Iterator<Item = Value<'a>>, id: &mut String) -> bool {
-    let texts: Option<SmallVec<[&str; 4]>> = values.map(|value| LabelPart::from(value).text()).collect();
-    match texts.as_deref() {
-        Some([only]) => (*only).clone_into(id),
-        Some(several) => *id = serde_json::json!(several).to_string(),
-        None => return false,
-    }
-    true
 }

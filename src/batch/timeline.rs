@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::duplicates::{NO_FINGERPRINT, each_later_copy};
 pub(super) use super::key::Key;
 use super::key::part;
 use super::slices::{SliceWriter, Slices};
 use crate::model::Millis;
+use crate::model::duplicates::{NO_FINGERPRINT, each_later_copy};
 
 /// What is kept of an event.
 #[derive(Debug, Clone, Copy, Default)]

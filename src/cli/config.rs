@@ -12,7 +12,7 @@ use super::mapping::MappingArgs;
 use super::toml_file::parse_toml;
 use crate::kafka::Start;
 use crate::model::Duration;
-use crate::{api, batch, clickhouse, decode, history, kafka, node, publish, store};
+use crate::{api, batch, clickhouse, decode, history, kafka, model::OneOrMany, node, publish, store};
 
 const KAFKA_OPTION_PREFIX: &str = "FUNNELD_KAFKA_X_";
 
@@ -44,9 +44,9 @@ pub struct ConfigArgs {
     /// Kafka's bootstrap servers.
     #[arg(long, value_name = "HOSTS", env = "FUNNELD_BROKERS")]
     pub brokers: Option<String>,
-    /// The topic of events, keyed by user.
+    /// A topic of events. Repeat it for several.
     #[arg(long, value_name = "NAME", env = "FUNNELD_TOPIC")]
-    pub topic: Option<String>,
+    pub topic: Vec<String>,
     /// Processes with the same group and store share the topic [default: funneld].
     #[arg(long, value_name = "NAME", env = "FUNNELD_GROUP")]
     pub group: Option<String>,
@@ -118,7 +118,7 @@ impl ConfigArgs {
         self.mapping.apply(&mut config.events);
         let Config { kafka, live, store, redis, api, history, .. } = &mut config;
         set(&mut kafka.brokers, self.brokers);
-        set(&mut kafka.topic, self.topic);
+        set(&mut kafka.topic, Some(self.topic).filter(|topics| !topics.is_empty()).map(OneOrMany::Many));
         set(&mut kafka.group, self.group);
         set(&mut kafka.instance_id, self.instance_id);
         set(&mut kafka.start, self.start);

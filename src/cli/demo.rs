@@ -9,7 +9,7 @@ use crate::{
     catalog::Expect,
     demo::{self, Shop},
     model::{DAY, Duration},
-    node::{Consent, Input},
+    node::{DataLossFlags, EventSource},
 };
 
 /// Short, so that user lists and previews follow the live traffic closely.
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<()> {
     config.live.state_dir = folder.path().to_owned();
     config.live.checkpoint_interval = CHECKPOINT_INTERVAL;
     let (sender, records) = crossbeam_channel::bounded(QUEUED_RECORDS);
-    host(config, Input::Memory(records), Consent::default(), async |node| {
+    host(config, EventSource::Memory(records), DataLossFlags::default(), async |node| {
         for funnel in demo::funnels()? {
             node.catalog().save(funnel, Expect::Absent).await?;
         }

@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 use super::config::{Config, ConfigArgs};
 use super::logging;
 use crate::api::Listeners;
-use crate::node::{Consent, Input, Node, Setup};
+use crate::node::{DataLossFlags, EventSource, Node, Setup};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    consent: Consent,
+    data_loss: DataLossFlags,
     #[command(flatten)]
     config: ConfigArgs,
 }
@@ -22,19 +22,19 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     logging::start(args.config.log_format, "info");
     let config = args.config.load()?;
-    let input = match (&config.kafka.brokers, config.live.files.as_slice()) {
-        (Some(_), []) => Input::Kafka(config.kafka.clone()),
-        (None, [_, ..]) => Input::Files(config.live.files.clone()),
+    let source = match (&config.kafka.brokers, config.live.files.as_slice()) {
+        (Some(_), []) => EventSource::Kafka(config.kafka.clone().into()),
+        (None, [_, ..]) => EventSource::Files(config.live.files.clone()),
         _ => bail!("give one source of events: --brokers HOSTS --topic NAME, or --events PATH"),
     };
-    host(config, input, args.consent, async |_| Ok(()))
+    host(config, source, args.data_loss, async |_| Ok(()))
 }
 
 /// Runs a process until SIGTERM or Ctrl-C. `prepare` is called once the node is up, before it counts.
 pub fn host(
     config: Config,
-    input: Input,
-    consent: Consent,
+    source: EventSource,
+    data_loss: DataLossFlags,
     prepare: impl AsyncFnOnce(&Node) -> Result<()>,
 ) -> Result<()> {
     fit_process();
@@ -47,7 +47,7 @@ pub fn host(
         let listen = api.listen;
         let stop = stopping.clone();
         let setup =
-            Setup { input, live, events, store, redis, history, batch, clickhouse, listen, consent, stopping: stop };
+            Setup { source, live, events, store, redis, history, batch, clickhouse, listen, data_loss, stopping: stop };
         let Some((node, counting)) = stopping.run_until_cancelled(Node::start(setup)).await.transpose()? else {
             return Ok(());
         };

@@ -48,7 +48,7 @@ pub(super) async fn statuses(
     for partition in 0..store.partitions() {
         for manifest in store.checkpoints(partition).await? {
             let files = StoredFile::all(&manifest.events, Some(partition))?;
-            let gone_from_state = manifest.progress.map_or(u64::MAX, |progress| progress.erasures_applied);
+            let gone_from_state = manifest.progress.map_or(u64::MAX, |progress| progress.erasures_purged());
             count_copy(&|erasure| gone_from_state < erasure.number || files.iter().any(|file| erasure.may_touch(file)));
         }
     }

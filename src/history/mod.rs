@@ -41,5 +41,5 @@ pub use parquet_file::{Blob, Coded, ParquetFile};
 pub use promotion::promoted_columns;
 pub use row_groups::RowGroupStats;
 pub use settings::Settings;
-pub use snapshot::Snapshot;
+pub use snapshot::{PartitionEnd, Snapshot};
 pub use writer::Writer;

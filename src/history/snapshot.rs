@@ -14,8 +14,8 @@ use super::imports::Imports;
 use super::row_groups::RowGroupStats;
 use super::settings::Settings;
 use crate::model::identity::Claim;
-use crate::model::{Millis, UserKey, Vocabulary};
-use crate::store::Store;
+use crate::model::{Millis, PartitionClock, UserKey, Vocabulary, stream_clock};
+use crate::store::{CheckpointSummary, Store};
 
 /// The files of one tenant that each partition's newest checkpoint and the imports list.
 #[derive(Debug, Clone)]
@@ -32,6 +32,19 @@ pub struct Snapshot {
     pub erasures: Arc<Erasures>,
     /// The names in the tenant's imported events.
     pub imported_names: Vocabulary,
+    /// Of partitions whose records it lacks.
+    pub warnings: Vec<String>,
+    /// By partition.
+    checkpoints: Vec<CheckpointSummary>,
+}
+
+/// Where a partition's inputs of events end.
+#[derive(Debug, Clone, Copy)]
+pub struct PartitionEnd {
+    /// The sum of their ends.
+    pub offsets: i64,
+    /// Over a minute behind them, or replaying.
+    pub is_behind: bool,
 }
 
 impl Snapshot {
@@ -46,13 +59,13 @@ impl Snapshot {
         let manifests = try_join_all((0..store.partitions()).map(|partition| store.latest(partition))).await?;
         let mut files = imports.files()?;
         let mut clock = imports.all.clock;
-        let mut erasures_applied = u64::MAX;
+        let mut checkpoints = Vec::new();
         for (partition, manifest) in (0..).zip(manifests) {
             let manifest = manifest.unwrap_or_default();
             files.extend(StoredFile::all(&manifest.events, Some(partition))?);
             let progress = manifest.progress.unwrap_or_default();
             clock = clock.max(progress.clock);
-            erasures_applied = erasures_applied.min(progress.erasures_applied);
+            checkpoints.push(progress);
         }
         let horizon = settings.horizon(clock);
         files.retain(|file| file.stats.newest >= horizon && file.stats.may_have_tenant(tenant));
@@ -63,10 +76,34 @@ impl Snapshot {
             files,
             clock,
             horizon,
-            erasures_applied,
+            erasures_applied: checkpoints.iter().map(|it| it.erasures_applied).min().unwrap_or(u64::MAX),
             erasures,
             imported_names,
+            warnings: Vec::new(),
+            checkpoints,
         })
+    }
+
+    /// Holds the clock back for the partitions that have records which it lacks, and warns of those that lack many.
+    /// `ends` are by partition; `None` where that is not known.
+    pub fn hold_back(&mut self, ends: &[Option<PartitionEnd>]) {
+        let mut clocks = vec![PartitionClock { time: self.clock, is_behind: false }];
+        let mut lacking = Vec::new();
+        for (partition, (stored, end)) in self.checkpoints.iter().zip(ends).enumerate() {
+            if end.is_some_and(|end| end.offsets <= stored.next_offset) {
+                continue;
+            }
+            // The checkpoint has all of the partition's events up to this time, but for late ones.
+            clocks.push(PartitionClock { time: stored.clock.max(stored.stream_clock), is_behind: true });
+            if stored.records_read == 0 || end.is_none_or(|end| end.is_behind) {
+                lacking.push(partition);
+            }
+        }
+        self.clock = stream_clock(clocks.into_iter());
+        if !lacking.is_empty() {
+            self.warnings
+                .push(format!("Partitions {lacking:?} have records that are not stored yet, so events are missing."));
+        }
     }
 
     /// The time of the tenant's oldest stored event, even if that is past the retention by now. Blocks.

@@ -3,25 +3,29 @@
 //! It goes through librdkafka's queue callback, which only the raw bindings have. That takes a lock once for all that
 //! was fetched, where `poll` takes several for each record.
 
-use std::collections::BTreeSet;
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use hashbrown::HashMap;
 use rdkafka::bindings::{self as sys, rd_kafka_resp_err_t as Code};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::Settings;
 use super::client::{Errors, create};
+use super::settings::Settings;
 use crate::decode::Record;
 
 /// About what librdkafka holds for one fetched record of ordinary size.
 const RECORD_BYTES: usize = 700;
 
 #[derive(Debug, Clone, Copy)]
-pub enum Delivery<'a> {
-    Record(Place, Record<'a>),
+pub enum Fetched<'a> {
+    Record {
+        offset: i64,
+        leader_epoch: i32,
+        record: Record<'a>,
+    },
     /// All that is committed has been delivered, and the next record will have this offset or a later one.
     End(i64),
     /// The log does not have the offset that was asked for.
@@ -30,25 +34,23 @@ pub enum Delivery<'a> {
     Unreadable(&'a str),
 }
 
-/// Names a record for good: one that takes its offset after the log was cut back has another leader's epoch.
-#[derive(Debug, Clone, Copy)]
-pub struct Place {
-    pub offset: i64,
-    pub leader_epoch: i32,
-}
+type TopicHandle = *mut sys::rd_kafka_topic_t;
+type TopicPartition = (TopicHandle, i32);
 
-pub struct Fetcher {
-    topic: *mut sys::rd_kafka_topic_t,
+/// The caller names each partition of a topic with a `Tag` of its own.
+pub struct Fetcher<Tag> {
+    topics: HashMap<String, TopicHandle>,
     queue: *mut sys::rd_kafka_queue_t,
-    started: BTreeSet<u32>,
+    /// By topic and partition, each with its topic's name.
+    started: HashMap<TopicPartition, (Tag, String)>,
     reads_schema_header: bool,
     client: Arc<BaseConsumer<Errors>>,
 }
 
 // SAFETY: librdkafka's handles may be used from any thread.
-unsafe impl Send for Fetcher {}
+unsafe impl<Tag: Send> Send for Fetcher<Tag> {}
 
-impl Fetcher {
+impl<Tag: Copy + PartialEq> Fetcher<Tag> {
     /// Holds about `memory` bytes of fetched records. Headers cost time, so the schema's is read only if asked for.
     pub fn new(settings: &Settings, memory: usize, reads_schema_header: bool) -> Result<Self> {
         // A third each for the records being read, those in the queue, and a fetch that expands eightfold.
@@ -65,55 +67,68 @@ impl Fetcher {
             ("fetch.wait.max.ms", "100"),
         ];
         let client: Arc<BaseConsumer<Errors>> = create(settings, &defaults, &[], Errors::default())?;
-        let (name, native) = (CString::new(settings.topic())?, client.client().native_ptr());
-        // SAFETY: the client outlives both handles, which `drop` frees.
-        let topic = unsafe { sys::rd_kafka_topic_new(native, name.as_ptr(), std::ptr::null_mut()) };
-        ensure!(!topic.is_null(), "{:?} is not a topic's name", settings.topic());
-        let queue = unsafe { sys::rd_kafka_queue_new(native) };
-        Ok(Self { topic, queue, started: BTreeSet::new(), reads_schema_header, client })
+        // SAFETY: the client outlives the queue, which `drop` frees.
+        let queue = unsafe { sys::rd_kafka_queue_new(client.client().native_ptr()) };
+        Ok(Self { topics: HashMap::new(), queue, started: HashMap::new(), reads_schema_header, client })
     }
 
-    pub fn start(&mut self, partition: u32, offset: i64) -> Result<()> {
-        self.stop(partition);
+    pub fn start(&mut self, tag: Tag, topic: &str, partition: u32, offset: i64) -> Result<()> {
+        self.stop(tag);
+        if !self.topics.contains_key(topic) {
+            let name = CString::new(topic)?;
+            // SAFETY: the client outlives the handle, which `drop` frees.
+            let handle = unsafe {
+                sys::rd_kafka_topic_new(self.client.client().native_ptr(), name.as_ptr(), std::ptr::null_mut())
+            };
+            ensure!(!handle.is_null(), "{topic:?} is not a topic's name");
+            self.topics.insert(topic.to_owned(), handle);
+        }
+        let handle = self.topics[topic];
         // SAFETY: the handles are live, and the partition is not being fetched.
-        let failed =
-            unsafe { sys::rd_kafka_consume_start_queue(self.topic, partition as i32, offset, self.queue) } != 0;
-        ensure!(!failed, "cannot fetch partition {partition} from offset {offset}");
-        self.started.insert(partition);
+        let failed = unsafe { sys::rd_kafka_consume_start_queue(handle, partition as i32, offset, self.queue) } != 0;
+        ensure!(!failed, "cannot fetch partition {partition} of topic {topic} from offset {offset}");
+        self.started.insert((handle, partition as i32), (tag, topic.to_owned()));
         Ok(())
     }
 
     /// Records that were fetched and not delivered are dropped.
-    pub fn stop(&mut self, partition: u32) {
-        if self.started.remove(&partition) {
+    pub fn stop(&mut self, tag: Tag) {
+        for ((topic, partition), _) in self.started.extract_if(|_, (started, _)| *started == tag) {
             // SAFETY: the handle is live, and the partition is being fetched.
-            unsafe { sys::rd_kafka_consume_stop(self.topic, partition as i32) };
+            unsafe { sys::rd_kafka_consume_stop(topic, partition) };
         }
     }
 
-    /// Delivers all that has been fetched, each with its partition; waits for `timeout` if there is nothing.
-    pub fn poll(&mut self, timeout: Duration, mut deliver: impl FnMut(u32, Delivery<'_>)) {
+    /// Delivers all that has been fetched; waits for `timeout` if there is nothing.
+    pub fn poll(&mut self, timeout: Duration, mut deliver: impl FnMut(Tag, Fetched<'_>)) {
         let _ = self.client.poll(Duration::ZERO);
+        // Records come in long runs of one partition.
+        let mut last: Option<(&TopicPartition, &(Tag, String))> = None;
         let mut on_message = |message: &sys::rd_kafka_message_t| {
             // An error's payload is its text.
             let problem = || str::from_utf8(payload(message)).unwrap_or_default();
-            let delivery = match message.err {
-                Code::RD_KAFKA_RESP_ERR_NO_ERROR => self.record(message),
-                Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Delivery::End(message.offset),
-                Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET => Delivery::OutOfRange,
+            let source = (message.rkt, message.partition);
+            if last.is_none_or(|(known, _)| *known != source) {
+                last = self.started.get_key_value(&source);
+            }
+            let Some((_, (tag, topic))) = last else { return };
+            let fetched = match message.err {
+                Code::RD_KAFKA_RESP_ERR_NO_ERROR => self.record(topic, message),
+                Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Fetched::End(message.offset),
+                Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET => Fetched::OutOfRange,
                 Code::RD_KAFKA_RESP_ERR__BAD_MSG
                 | Code::RD_KAFKA_RESP_ERR__BAD_COMPRESSION
-                | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED => Delivery::Unreadable(problem()),
+                | Code::RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED => Fetched::Unreadable(problem()),
                 // librdkafka tries again by itself.
                 _ => return self.client.context().report(problem()),
             };
-            deliver(message.partition as u32, delivery);
+            deliver(*tag, fetched);
         };
         serve(self.queue, timeout, &mut on_message);
     }
 
     #[inline]
-    fn record<'a>(&self, message: &'a sys::rd_kafka_message_t) -> Delivery<'a> {
+    fn record<'a>(&self, topic: &'a str, message: &'a sys::rd_kafka_message_t) -> Fetched<'a> {
         // SAFETY: the message is live, and owns its headers.
         let time = unsafe { sys::rd_kafka_message_timestamp(message, std::ptr::null_mut()) };
         let leader_epoch = unsafe { sys::rd_kafka_message_leader_epoch(message) };
@@ -124,19 +139,23 @@ impl Fetcher {
                     == Code::RD_KAFKA_RESP_ERR_NO_ERROR;
             (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size))
         });
-        let (time, schema_header) = ((time > 0).then_some(time), schema_header.flatten());
-        let record = Record { time, schema_header, ..Record::new(payload(message)) };
-        Delivery::Record(Place { offset: message.offset, leader_epoch }, record)
+        let time = (time > 0).then_some(time);
+        let record = Record { topic, time, schema_header: schema_header.flatten(), ..Record::new(payload(message)) };
+        Fetched::Record { offset: message.offset, leader_epoch, record }
     }
 }
 
-impl Drop for Fetcher {
+impl<Tag> Drop for Fetcher<Tag> {
     fn drop(&mut self) {
-        self.started.clone().into_iter().for_each(|partition| self.stop(partition));
-        // SAFETY: nothing is being fetched, and the client is dropped after this.
+        // SAFETY: each handle is live until it is freed here, once nothing is being fetched. The client goes last.
         unsafe {
+            for &(topic, partition) in self.started.keys() {
+                sys::rd_kafka_consume_stop(topic, partition);
+            }
             sys::rd_kafka_queue_destroy(self.queue);
-            sys::rd_kafka_topic_destroy(self.topic);
+            for &topic in self.topics.values() {
+                sys::rd_kafka_topic_destroy(topic);
+            }
         }
     }
 }

@@ -176,14 +176,14 @@ impl Member {
     }
 
     /// For outside tools that watch lag. Recovery never reads the offset, so it is dropped while there is no session.
-    pub fn commit(&self, partition: u32, next_offset: i64, marker: &str) -> Result<()> {
+    pub fn commit(&self, topic: &str, partition: u32, next_offset: i64, marker: &str) -> Result<()> {
         let consumer = self.consumer();
         let mut membership = consumer.context().membership.lock();
         if membership.is_lost {
             return Ok(());
         }
         let mut list = TopicPartitionList::new();
-        let mut element = list.add_partition(self.settings.topic(), partition as i32);
+        let mut element = list.add_partition(topic, partition as i32);
         element.set_offset(Offset::Offset(next_offset))?;
         element.set_metadata(marker);
         // Only the raw bindings commit without waiting and yet report the answer, to `commit_callback`.

@@ -4,20 +4,22 @@
 //! thread, which belongs to no group.
 
 mod client;
+mod delivery;
 mod fetcher;
 mod member;
 mod msk;
 mod producer;
 mod sample;
 mod settings;
-mod topic;
 mod topic_config;
+mod topics;
 mod unassigned;
 
-pub use fetcher::{Delivery, Fetcher, Place};
+pub use delivery::{Delivery, DeliveryTracker, OutgoingRecord, Transport};
+pub use fetcher::{Fetched, Fetcher};
 pub use member::{Assignment, Member};
-pub use producer::{Letter, Producer, Receipts};
+pub use producer::Producer;
 pub use sample::{record_time, sample};
 pub use settings::{Settings, Start};
-pub use topic::{Description, Topic};
 pub use topic_config::TopicConfig;
+pub use topics::{TopicDescription, Topics, UnknownTopic};

@@ -1,125 +1,109 @@
-//! Writes dead letters and outcomes.
+//! Writes dead letters, outcomes and the exchange.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::error::KafkaError;
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode;
 
-use super::Settings;
 use super::client::{Errors, create};
-
-const MAX_UNDELIVERED_BYTES: usize = 16 << 20;
-
-/// A record to write.
-#[derive(Debug)]
-pub struct Letter {
-    pub topic: String,
-    pub key: String,
-    pub value: Vec<u8>,
-    pub headers: Vec<(&'static str, String)>,
-}
-
-/// The records that could not be written.
-#[derive(Debug, Default)]
-pub struct Undelivered {
-    pub letters: Vec<Arc<Letter>>,
-    bytes: usize,
-}
-
-impl Undelivered {
-    /// Past a bound, no more are kept.
-    pub fn has_all(&self) -> bool {
-        self.bytes <= MAX_UNDELIVERED_BYTES
-    }
-}
-
-/// Held by each record that is under way, so that a checkpoint can wait for those sent before it.
-#[derive(Debug, Default)]
-pub struct Receipts(Mutex<Undelivered>);
-
-impl Receipts {
-    /// Waits until each record has arrived or failed.
-    pub async fn settled(self: Arc<Self>) -> Undelivered {
-        while Arc::strong_count(&self) > 1 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        std::mem::take(&mut self.0.lock())
-    }
-}
-
-type UnderWay = Box<(Arc<Letter>, Arc<Receipts>)>;
+use super::delivery::{Delivery, Transport};
+use super::settings::Settings;
 
 #[derive(Default)]
-struct Reports(Errors);
+struct DeliveryReports(Errors);
 
-impl Reports {
-    fn fail(&self, error: &KafkaError, (letter, receipts): (Arc<Letter>, Arc<Receipts>)) {
-        self.0.report(&format!("cannot write to topic {}: {error}", letter.topic));
-        let mut undelivered = receipts.0.lock();
-        if undelivered.has_all() {
-            undelivered.letters.push(letter.clone());
-        }
-        undelivered.bytes += letter.value.len() + size_of::<Letter>();
+impl DeliveryReports {
+    fn fail(&self, topic: &str, error: &KafkaError, delivery: Delivery) {
+        self.0.report(&format!("cannot write to topic {topic}: {error}"));
+        delivery.fail();
     }
 }
 
-impl ClientContext for Reports {
+impl ClientContext for DeliveryReports {
     fn error(&self, _: KafkaError, reason: &str) {
         self.0.report(reason);
     }
 }
 
-impl ProducerContext for Reports {
-    type DeliveryOpaque = UnderWay;
+impl ProducerContext for DeliveryReports {
+    type DeliveryOpaque = Box<Delivery>;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, under_way: UnderWay) {
-        if let Err((error, _)) = result {
-            self.fail(error, *under_way);
+    fn delivery(&self, result: &DeliveryResult<'_>, delivery: Box<Delivery>) {
+        if let Err((error, message)) = result {
+            self.fail(message.topic(), error, *delivery);
         }
     }
 }
 
-pub struct Producer(Arc<ThreadedProducer<Reports>>);
+/// Writes to one topic.
+pub struct Producer {
+    client: Arc<ThreadedProducer<DeliveryReports>>,
+    topic: String,
+}
 
 impl Producer {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let defaults = [
+    /// The largest record of the exchange. Nearly all are below 300 KiB.
+    pub const MAX_EXCHANGE_BYTES: &str = "16777216";
+
+    /// For dead letters or outcomes.
+    pub fn in_order(settings: &Settings, topic: &str) -> Result<Self> {
+        // Idempotence keeps a correction behind the outcome that it corrects.
+        Self::new(settings, topic, &[("linger.ms", "50")], &[("enable.idempotence", "true")])
+    }
+
+    /// Its records are batches already, and may be repeated and reordered.
+    pub fn for_exchange(settings: &Settings, topic: &str) -> Result<Self> {
+        let fixed = [
+            ("acks", "all"),
+            ("linger.ms", "2"),
+            ("message.max.bytes", Self::MAX_EXCHANGE_BYTES),
+            // A topic that came back empty would hide that messages were lost.
+            ("allow.auto.create.topics", "false"),
+        ];
+        Self::new(settings, topic, &[], &fixed)
+    }
+
+    fn new(settings: &Settings, topic: &str, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> Result<Self> {
+        let common = [
             ("partitioner", "murmur2_random"),
             ("compression.codec", "lz4"),
-            ("linger.ms", "50"),
             ("message.timeout.ms", "30000"),
-            ("queue.buffering.max.kbytes", "65536"),
+            ("queue.buffering.max.kbytes", "32768"),
             // So that a topic which was missing is found soon after it is created.
             ("topic.metadata.refresh.interval.ms", "5000"),
         ];
-        // Keeps a correction behind the outcome that it corrects.
-        Ok(Self(create(settings, &defaults, &[("enable.idempotence", "true")], Reports::default())?))
+        let client = create(settings, &[&common, defaults].concat(), fixed, DeliveryReports::default())?;
+        Ok(Self { client, topic: topic.to_owned() })
     }
 
     /// Fails if this producer can never write again.
     pub fn check(&self) -> Result<()> {
-        let Some((_, reason)) = self.0.client().fatal_error() else { return Ok(()) };
-        bail!("Kafka takes no more dead letters or outcomes from this process: {reason}")
+        let Some((_, reason)) = self.client.client().fatal_error() else { return Ok(()) };
+        bail!("Kafka takes no more records for topic {} from this process: {reason}", self.topic)
     }
+}
 
-    /// Waits while the queue is full, unless a record under the same receipts has failed.
-    pub fn send(&self, letter: Arc<Letter>, receipts: &Arc<Receipts>) {
+impl Transport for Producer {
+    /// Waits while the queue is full, unless a record of the same sender has failed.
+    fn send(&self, delivery: Delivery) {
+        let outgoing = delivery.record.clone();
         let add = |all: OwnedHeaders, (key, value): &(&str, String)| all.insert(Header { key, value: Some(value) });
-        let record = BaseRecord::with_opaque_to(&letter.topic, Box::new((letter.clone(), receipts.clone())));
-        let mut record = record
-            .key(&letter.key)
-            .payload(&letter.value)
-            .headers(letter.headers.iter().fold(OwnedHeaders::new(), add));
-        while let Err((error, refused)) = self.0.send(record) {
-            if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) || receipts.0.lock().bytes > 0 {
-                return self.0.client().context().fail(&error, *refused.delivery_opaque);
+        let mut record = BaseRecord::with_opaque_to(&self.topic, Box::new(delivery))
+            .key(&outgoing.key)
+            .payload(&outgoing.value)
+            .headers(outgoing.headers.iter().fold(OwnedHeaders::new(), add));
+        record.partition = outgoing.partition.map(|partition| partition as i32);
+        while let Err((error, refused)) = self.client.send(record) {
+            let is_full = error.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull);
+            if !is_full || refused.delivery_opaque.follows_a_failure() {
+                return self.client.client().context().fail(&self.topic, &error, *refused.delivery_opaque);
             }
+            // The binding cannot wait for room.
             std::thread::sleep(Duration::from_millis(10));
             record = refused;
         }

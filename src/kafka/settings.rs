@@ -4,16 +4,20 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Calendar, Millis, TimeRange, rfc3339};
+use crate::model::{Calendar, Millis, OneOrMany, TimeRange, rfc3339};
 
-/// The topic that events are read from, and the topics that funneld writes.
+/// The topics that events are read from, and the topics that funneld writes.
 #[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Bootstrap servers, as `host:port,host:port`.
     pub brokers: Option<String>,
-    /// The topic of events. It must keep each user on one partition.
-    pub topic: Option<String>,
+    /// The topic of events, or a list of them. They may be keyed in any way; keyed by user is fastest. Topics can be
+    /// added and removed later, all but the first.
+    pub topic: Option<OneOrMany>,
+    /// The topic through which partitions pass events and links to each other; `<group>-exchange` if left out. It is
+    /// created when it is first needed.
+    pub exchange_topic: Option<String>,
     /// Processes with the same group and store share the topic's partitions.
     pub group: String,
     /// A name that this process keeps across restarts, such as its pod's. It then gets its partitions back without a
@@ -38,6 +42,7 @@ impl Default for Settings {
         Self {
             brokers: None,
             topic: None,
+            exchange_topic: None,
             group: "funneld".to_owned(),
             instance_id: None,
             start: Start::Earliest,
@@ -50,8 +55,37 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn topics(&self) -> &[String] {
+        self.topic.as_ref().map_or(&[], OneOrMany::names)
+    }
+
+    /// The first topic. The consumer group places its partitions, and the other inputs go with them.
     pub fn topic(&self) -> &str {
-        self.topic.as_deref().unwrap_or_default()
+        self.topics().first().map_or("", String::as_str)
+    }
+
+    pub fn exchange_topic(&self) -> String {
+        let is_legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+        let by_default = || format!("{}-exchange", self.group.replace(|letter| !is_legal(letter), "-"));
+        self.exchange_topic.clone().unwrap_or_else(by_default)
+    }
+
+    /// Refuses topics that would have funneld read what it writes.
+    pub fn check_topics(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.topics().is_empty(), "no Kafka topic was given: use --topic");
+        let exchange = self.exchange_topic();
+        let written = self.dead_letter_topic.iter().chain(&self.outcomes_topic);
+        if let Some(topic) = written.clone().chain([&exchange]).find(|topic| self.topics().contains(topic)) {
+            anyhow::bail!("dead letters, outcomes and the exchange must not go to the topic of events, {topic}");
+        }
+        anyhow::ensure!(
+            written.into_iter().all(|topic| *topic != exchange),
+            "the exchange needs topic {exchange} to itself"
+        );
+        if let Some(topic) = itertools::Itertools::duplicates(self.topics().iter()).next() {
+            anyhow::bail!("topic {topic} is given twice");
+        }
+        Ok(())
     }
 }
 

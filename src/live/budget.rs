@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::storage::BlockCache;
 
-/// Larger spills would only take longer to sort.
-const MAX_SPILL: usize = 64 << 20;
+/// Larger flushes would only take longer to sort.
+const MAX_FLUSH_BYTES: usize = 64 << 20;
 
 /// Half goes to users' logs. A quarter goes to writes, those that collect and those on their way to disk. An eighth
 /// goes to RocksDB's blocks, and an eighth to records that were fetched and not yet read.
@@ -29,9 +29,14 @@ impl Budget {
         self.share() / 2
     }
 
-    /// What one partition collects before it spills.
-    pub(super) fn spill_share(&self) -> usize {
-        (self.share() / 6).min(MAX_SPILL)
+    /// What one partition collects before it flushes.
+    pub(super) fn flush_share(&self) -> usize {
+        (self.share() / 6).min(MAX_FLUSH_BYTES)
+    }
+
+    /// How many claims one partition remembers having sent. This comes out of the quarter for writes.
+    pub(super) fn remembered_claims(&self) -> usize {
+        self.share() / 32 / (2 * size_of::<(u64, i64)>())
     }
 
     pub(super) fn join(&self) {

@@ -1,24 +1,28 @@
-//! One partition's state: its users' logs and the rollups derived from them. Synchronous, and blind to the wall clock.
+//! One partition as a state machine: [`Partition::step`] takes an [`Input`], and tells its [`Effects`] what must be
+//! stored or sent. Nothing here starts a thread, sleeps or reads a clock.
 
-mod arrivals;
+mod active;
+mod batch;
 mod budget;
 mod cells;
 mod dictionary;
+mod distinct;
+mod encoding;
+mod exchange;
 mod facts;
+mod log;
 mod outcomes;
 mod partition;
-mod question;
-mod reading;
-mod sample;
+mod progress;
+mod query;
 mod storage;
-mod user;
-mod wire;
+mod stored;
 
-pub use arrivals::Arrivals;
 pub use budget::Budget;
 pub use cells::StepTotals;
+pub use exchange::{Homes, Partitioner, PartitionerFit};
 pub use outcomes::{Outcome, Verdict};
-pub use partition::{Partition, Progress};
-pub use question::{Caveats, Partial, Question};
-pub use sample::UserSample;
+pub use partition::{Effects, Hold, Input, Partition, PartitionConfig, Tick, WorkerScratch};
+pub use progress::{InputKind, InputProgress, Progress, RecordOffset};
+pub use query::{IdNeighbours, Inexactness, RollupAnswer, RollupQuery};
 pub use storage::{NewerFormat, Storage};

@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::dictionary::Dictionary;
+use super::active::ActivePlan;
+use super::encoding::{self, Decode, Encode};
+use super::log::EventCopy;
 use super::storage::{Key, Writes};
-use super::user::UserFunnelState;
-use super::wire::{self, Decode, Encode};
-use crate::matching::{Attempt, Planned};
-use crate::model::{Funnel, Label, Millis, UserKey, rfc3339};
+use crate::matching::Attempt;
+use crate::model::{Funnel, Label, Millis, rfc3339};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,11 +41,11 @@ pub struct Outcome {
     pub step_reached_at: String,
 }
 
-/// All that an outcome says of its attempt.
+/// All that an outcome says of its attempt. This is a stored type.
 #[derive(Debug, Encode, Decode)]
-pub struct Standing {
+pub struct TimerPayload {
     pub activation: u32,
-    user: String,
+    pub user: String,
     held: Vec<u8>,
     fingerprint: u64,
     entered_at: Millis,
@@ -53,75 +53,26 @@ pub struct Standing {
     reached_at: Millis,
 }
 
-#[derive(Debug, Default)]
-pub struct Outcomes {
-    /// The user being visited, if any of their events matters to a funnel with outcomes.
-    pub user: Option<String>,
-    /// Every deadline before this has passed.
-    pub passed: Millis,
-    pub timers: Writes,
-    pub ready: Vec<Outcome>,
-}
-
-impl Outcomes {
-    #[inline]
-    pub fn has_user(&self) -> bool {
-        self.user.is_some()
-    }
-
-    pub fn record(
-        &mut self,
-        planned: &Planned,
-        activation: u32,
-        dictionary: &Dictionary,
-        log: &UserFunnelState,
-        old: Option<Attempt<'_>>,
-        new: Option<Attempt<'_>>,
-    ) {
-        let (Some(user), Some(attempt), true) = (&self.user, new.or(old), planned.funnel.has_outcomes()) else {
-            return;
-        };
-        let standing = Standing {
-            activation,
-            user: user.clone(),
-            held: planned.held.map_or(Vec::new(), |held| dictionary.attribute(log.terms(attempt.entry), held).into()),
-            fingerprint: log.events[attempt.entry as usize].fingerprint,
-            entered_at: attempt.entered_at(),
-            step: attempt.depth() as u8,
-            reached_at: attempt.times[attempt.depth()],
-        };
-        let deadline = attempt.entered_at() + planned.rules.window;
-        let settled = |attempt: Attempt<'_>| match attempt.times.len() == planned.rules.steps {
-            true => Some((Verdict::Converted, attempt.depth(), attempt.times[attempt.depth()])),
-            false => {
-                (deadline < self.passed).then(|| (Verdict::Dropped, attempt.depth(), attempt.times[attempt.depth()]))
-            }
-        };
-        let (was, is) = (old.and_then(settled), new.and_then(settled));
-
-        let timer = Key::timer(deadline, standing.hash(&planned.funnel));
-        if new.is_some() && is.is_none() {
-            self.timers.put(timer, |out| wire::put_piece(out, &standing, &[]));
-        } else if old.is_some() && was.is_none() {
-            self.timers.delete(timer);
+impl TimerPayload {
+    fn new(active: &ActivePlan, funnel: u32, user: &str, entry: EventCopy<'_>, times: &[Millis]) -> Self {
+        let held = active.planned(funnel).held.map(|held| active.dictionary.attribute(entry.terms, held));
+        Self {
+            activation: active.activation(funnel).id,
+            user: user.to_owned(),
+            held: held.unwrap_or_default().to_vec(),
+            fingerprint: entry.fingerprint,
+            entered_at: entry.time,
+            step: times.len() as u8 - 1,
+            reached_at: times[times.len() - 1],
         }
-        if was != is {
-            let verdict = is.map_or(Verdict::Retracted, |(verdict, ..)| verdict);
-            self.ready.push(standing.outcome(&planned.funnel, verdict, was.is_some()));
-        }
-    }
-}
-
-impl Standing {
-    /// Whether this is an attempt that `user` began by `until`.
-    pub fn is_of(&self, tenant: &str, user: UserKey, until: Millis) -> bool {
-        self.entered_at <= until && UserKey::new(tenant, &self.user) == user
     }
 
     /// Depends on the events alone, so a replay or a rebuild gives the same.
     fn hash(&self, funnel: &Funnel) -> u64 {
         let attempt = (&self.user, &self.held, self.fingerprint);
-        xxh3_64(&wire::to_value((&funnel.key.tenant, &funnel.key.funnel, funnel.version.0, attempt)))
+        let mut bytes = Vec::new();
+        encoding::put_header(&mut bytes, (&funnel.key.tenant, &funnel.key.funnel, funnel.version.0, attempt));
+        xxh3_64(&bytes)
     }
 
     pub fn outcome(&self, funnel: &Funnel, outcome: Verdict, correction: bool) -> Outcome {
@@ -138,6 +89,68 @@ impl Standing {
             entered_at: rfc3339(self.entered_at),
             step_index: self.step,
             step_reached_at: rfc3339(self.reached_at),
+        }
+    }
+}
+
+/// Turns changed attempts into timers and outcomes.
+#[derive(Debug)]
+pub struct OutcomeWriter {
+    /// Every deadline before this has passed.
+    pub passed: Millis,
+    /// An earlier owner may have read further than its last checkpoint, and sent outcomes that this state knows nothing
+    /// of. Most are sent again under the same id. But its inputs may have come in another order, so that it had attempts
+    /// which now go to another user at once. While this holds, every entry that does not stay is therefore retracted.
+    pub is_replaying: bool,
+    pub timers: Writes,
+    pub ready: Vec<Outcome>,
+}
+
+impl OutcomeWriter {
+    pub fn replace(
+        &mut self,
+        active: &ActivePlan,
+        funnel: u32,
+        user: &str,
+        entry: EventCopy<'_>,
+        old: Option<Attempt<'_>>,
+        new: Option<Attempt<'_>>,
+    ) {
+        let planned = active.planned(funnel);
+        let Some(attempt) = new.or(old).filter(|_| planned.funnel.has_outcomes()) else { return };
+        let payload = TimerPayload::new(active, funnel, user, entry, attempt.times);
+        let deadline = entry.time + planned.rules.window;
+        // What an outcome has said of an attempt; nothing while it is pending.
+        let settled = |attempt: Attempt<'_>| {
+            let verdict =
+                if attempt.times.len() == planned.rules.steps { Verdict::Converted } else { Verdict::Dropped };
+            let is_settled = verdict == Verdict::Converted || deadline < self.passed;
+            is_settled.then(|| (verdict, attempt.depth(), attempt.times[attempt.depth()]))
+        };
+        let was = old.and_then(settled);
+        let is = new.and_then(settled);
+
+        let timer = Key::timer(deadline, payload.hash(&planned.funnel));
+        if new.is_some() && is.is_none() {
+            self.timers.put(timer, |out| encoding::put_header(out, &payload));
+        } else if old.is_some() && was.is_none() {
+            self.timers.delete(timer);
+        }
+        if was != is || self.is_replaying && new.is_none() {
+            let verdict = is.map_or(Verdict::Retracted, |(verdict, ..)| verdict);
+            self.ready.push(payload.outcome(&planned.funnel, verdict, was.is_some() || is.is_none()));
+        }
+    }
+
+    /// Retracts whatever was sent for the attempts that an event would open, if it counted here.
+    pub fn retract(&mut self, active: &ActivePlan, user: &str, event: EventCopy<'_>) {
+        let predicates = active.dictionary.predicates(event.terms);
+        for role in predicates.flat_map(|predicate| &active.plan.predicates[predicate as usize].roles) {
+            let funnel = &active.planned(role.funnel).funnel;
+            if role.steps & 1 != 0 && funnel.has_outcomes() {
+                let payload = TimerPayload::new(active, role.funnel, user, event, &[event.time]);
+                self.ready.push(payload.outcome(funnel, Verdict::Retracted, true));
+            }
         }
     }
 }

@@ -33,7 +33,7 @@ impl Attempt<'_> {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Progress {
+struct AttemptState {
     entry: u32,
     reached: u32,
     ended_by: Option<u32>,
@@ -43,7 +43,7 @@ struct Progress {
 #[derive(Debug, Default)]
 pub struct Attempts {
     steps: usize,
-    progress: Vec<Progress>,
+    progress: Vec<AttemptState>,
     /// `steps` places for each attempt.
     times: Vec<Millis>,
 }
@@ -65,7 +65,7 @@ impl Attempts {
 
     #[inline]
     pub fn get(&self, index: usize) -> Attempt<'_> {
-        let Progress { entry, reached, ended_by } = self.progress[index];
+        let AttemptState { entry, reached, ended_by } = self.progress[index];
         Attempt { entry, times: &self.times[index * self.steps..][..reached as usize], ended_by }
     }
 
@@ -77,7 +77,7 @@ impl Attempts {
     #[inline]
     pub(super) fn open(&mut self, entry: u32, time: Millis) -> u32 {
         let index = self.len();
-        self.progress.push(Progress { entry, reached: 1, ended_by: None });
+        self.progress.push(AttemptState { entry, reached: 1, ended_by: None });
         if self.times.len() < (index + 1) * self.steps {
             self.times.resize((index + 1) * self.steps, 0);
         }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::Predicate;
 use crate::model::{Test, Value, Values};
 
 /// A predicate is indexed under each pair of an event type and a text only while those pairs are at most this many
@@ -63,9 +62,10 @@ struct RemainingTests {
 }
 
 impl Classifier {
-    pub(super) fn new(conditions: &[Condition], predicates: &[Predicate]) -> Self {
+    /// `attributes` are those that each predicate needs.
+    pub(super) fn new(conditions: &[Condition], attributes: &[&[u32]]) -> Self {
         let mut classifier = Self::default();
-        for (index, (condition, predicate)) in conditions.iter().zip(predicates).enumerate() {
+        for (index, (condition, attributes)) in conditions.iter().zip(attributes).enumerate() {
             let mut tests = condition.tests.clone();
             let types = condition.types.as_ref().map_or(1, Vec::len);
             let is_indexable = |texts: usize| types * texts <= MAX_INDEX_GROWTH * (types + texts);
@@ -84,7 +84,7 @@ impl Classifier {
             classifier.remaining.push(RemainingTests {
                 tests,
                 held: condition.held.clone(),
-                attributes: predicate.attributes.clone(),
+                attributes: attributes.to_vec(),
             });
         }
         classifier

@@ -2,20 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Attempts, ties::Ties};
+use super::attempts::Attempts;
+use super::mark::Mark;
+use super::ties::Ties;
 use crate::model::{Funnel, MAX_STEPS, Millis, OrderMode};
-
-/// An event as one funnel sees it. In every mask, bit `n` stands for step `n`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Mark {
-    pub time: Millis,
-    /// The steps that the event matches.
-    pub steps: u32,
-    /// The steps at which an exclusion that it matches ends a standing attempt.
-    pub excludes: u32,
-    /// The caller's number for the event.
-    pub event: u32,
-}
 
 /// What the matcher needs to know of a funnel.
 #[derive(Debug, Clone, Copy)]

@@ -5,11 +5,13 @@
 
 mod attempts;
 mod classifier;
+mod mark;
 mod matcher;
 mod plan;
 mod ties;
 
 pub use attempts::{Attempt, Attempts};
 pub use classifier::{Classifier, Matched};
-pub use matcher::{Mark, Matcher, Rules};
+pub use mark::Mark;
+pub use matcher::{Matcher, Rules};
 pub use plan::{Attribute, Plan, Planned, Predicate, Role};

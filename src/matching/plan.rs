@@ -5,7 +5,9 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Classifier, Mark, Rules, classifier::Condition};
+use super::classifier::{Classifier, Condition};
+use super::mark::Mark;
+use super::matcher::Rules;
 use crate::model::{Filter, Funnel, Label, LabelPart, Millis, OneOrMany, OrderMode, Values};
 
 /// What matching a predicate means to one funnel.
@@ -18,7 +20,8 @@ pub struct Role {
     pub entry: u32,
 }
 
-/// A condition on an event: its tenant, its type, some filters, and a text in each field held constant.
+/// A condition on an event: its tenant, its type, some filters, and a text in each field that is held constant or
+/// aggregated by.
 #[derive(Debug)]
 pub struct Predicate {
     /// The same in every plan that has this predicate.
@@ -28,9 +31,13 @@ pub struct Predicate {
     pub attributes: Vec<u32>,
     /// The attribute that its funnels hold constant.
     pub held: Option<u32>,
+    /// The attribute that its funnels aggregate by.
+    pub unit: Option<u32>,
+    /// That of its funnels.
+    pub activated_at: u64,
 }
 
-/// Fields whose values are kept with an event, packed as one [`Label`]: a segment's, or those held constant.
+/// Fields whose values are packed as one [`Label`]: a segment's, those held constant, or those that name a unit.
 #[derive(Debug)]
 pub struct Attribute {
     /// The same in every plan that has this attribute.
@@ -54,6 +61,11 @@ pub struct Planned {
     pub segments: Vec<u32>,
     /// The attribute of the fields held constant.
     pub held: Option<u32>,
+    /// The attribute whose value takes the user's place.
+    pub unit: Option<u32>,
+    /// The revision of the definitions at which the funnel went live. Only funnels that went live together share
+    /// predicates, so that logs from before hold nothing of a new funnel.
+    pub activated_at: u64,
     /// Each predicate that puts an event on this funnel's track.
     pub roles: Vec<(u32, Role)>,
 }
@@ -66,14 +78,32 @@ pub struct Plan {
     /// The fields to extract; a field's position is its slot in [`Values`].
     pub fields: Vec<String>,
     pub classifier: Classifier,
+    /// Of the definitions that it was made from; 0 for a plan that is not live.
+    pub revision: u64,
+    pub has_outcomes: bool,
+    pub has_units: bool,
+    /// The index of each predicate and attribute, by its hash.
+    indexes: HashMap<u64, u32>,
 }
 
 impl Plan {
     pub fn new(funnels: impl IntoIterator<Item = Arc<Funnel>>) -> Self {
-        let mut builder = Builder::default();
-        funnels.into_iter().for_each(|funnel| builder.add(funnel));
-        builder.plan.classifier = Classifier::new(&builder.conditions, &builder.plan.predicates);
-        builder.plan
+        Self::live(0, funnels.into_iter().map(|funnel| (funnel, 0)))
+    }
+
+    /// Each funnel comes with the revision at which it went live.
+    pub fn live(revision: u64, funnels: impl IntoIterator<Item = (Arc<Funnel>, u64)>) -> Self {
+        let mut builder = PlanBuilder::default();
+        for (funnel, activated_at) in funnels {
+            builder.add(funnel, activated_at);
+        }
+        let attributes: Vec<_> = builder.plan.predicates.iter().map(|it| it.attributes.as_slice()).collect();
+        Self { classifier: Classifier::new(&builder.conditions, &attributes), revision, ..builder.plan }
+    }
+
+    /// The index of the predicate or attribute with this hash.
+    pub fn index_of(&self, hash: u64) -> Option<u32> {
+        self.indexes.get(&hash).copied()
     }
 
     /// The slot of a field, which is extracted from now on.
@@ -104,19 +134,18 @@ impl Planned {
 }
 
 #[derive(Default)]
-struct Builder {
+struct PlanBuilder {
     plan: Plan,
     /// One for each predicate.
     conditions: Vec<Condition>,
-    /// Predicates and attributes by hash.
-    known: HashMap<u64, u32>,
     slots: HashMap<String, usize>,
 }
 
-impl Builder {
-    fn add(&mut self, funnel: Arc<Funnel>) {
+impl PlanBuilder {
+    fn add(&mut self, funnel: Arc<Funnel>, activated_at: u64) {
         let segments: Vec<u32> = funnel.segments.iter().map(|fields| self.attribute(fields)).collect();
         let held = (!funnel.held.is_empty()).then(|| self.attribute(&funnel.held));
+        let unit = (!funnel.aggregate_by.is_empty()).then(|| self.attribute(&funnel.aggregate_by));
         let any_event = OneOrMany::One("*".to_owned());
 
         let steps = funnel.steps().iter().enumerate().map(|(at, step)| (&step.event_type, &*step.filters, 1 << at, 0));
@@ -128,9 +157,12 @@ impl Builder {
         let index = self.plan.funnels.len() as u32;
         let mut roles: Vec<(u32, Role)> = Vec::new();
         for (types, filters, steps, excludes) in steps.chain(exclusions).chain(others) {
-            let predicate = self.predicate(&funnel, types, filters);
+            let predicate = self.predicate(&funnel, activated_at, types, filters);
             match roles.iter_mut().find(|(known, _)| *known == predicate) {
-                Some((_, role)) => (role.steps, role.excludes) = (role.steps | steps, role.excludes | excludes),
+                Some((_, role)) => {
+                    role.steps |= steps;
+                    role.excludes |= excludes;
+                }
                 None => {
                     let entry = roles.first().map_or(predicate, |(first, _)| *first);
                     roles.push((predicate, Role { funnel: index, steps, excludes, entry }));
@@ -141,18 +173,26 @@ impl Builder {
             let predicate = &mut self.plan.predicates[predicate as usize];
             predicate.roles.push(role);
             predicate.held = held;
+            predicate.unit = unit;
             for &attribute in segments.iter().filter(|_| role.steps & 1 != 0).chain(&held) {
                 if !predicate.attributes.contains(&attribute) {
                     predicate.attributes.push(attribute);
                 }
             }
         }
-        self.plan.funnels.push(Planned { rules: Rules::of(&funnel), funnel, segments, held, roles });
+        self.plan.has_outcomes |= funnel.has_outcomes();
+        self.plan.has_units |= unit.is_some();
+        let rules = Rules::of(&funnel);
+        self.plan.funnels.push(Planned { rules, funnel, segments, held, unit, activated_at, roles });
     }
 
-    fn predicate(&mut self, funnel: &Funnel, types: &OneOrMany, filters: &[Filter]) -> u32 {
-        let hash = hash_of(&(&funnel.key.tenant, Funnel::rule_text(types, filters), &funnel.held));
-        if let Some(&known) = self.known.get(&hash) {
+    fn predicate(&mut self, funnel: &Funnel, activated_at: u64, types: &OneOrMany, filters: &[Filter]) -> u32 {
+        let mut hash = hash_of(&(&funnel.key.tenant, Funnel::rule_text(types, filters), &funnel.held));
+        // Funnels of format 1 have neither, and keep the hashes that their logs were written with.
+        if activated_at != 0 || !funnel.aggregate_by.is_empty() {
+            hash = hash_of(&(hash, activated_at, &funnel.aggregate_by));
+        }
+        if let Some(&known) = self.plan.indexes.get(&hash) {
             return known;
         }
         let tests = Filter::compile_all(filters).expect("a funnel's filters were checked");
@@ -160,21 +200,22 @@ impl Builder {
             tenant: funnel.key.tenant.clone(),
             types: (!types.names().iter().any(|name| name == "*")).then(|| types.sorted()),
             tests: filters.iter().map(|filter| self.slot(&filter.field)).zip(tests).collect(),
-            held: funnel.held.iter().map(|field| self.slot(field)).collect(),
+            held: funnel.held.iter().chain(&funnel.aggregate_by).map(|field| self.slot(field)).collect(),
         };
         self.conditions.push(condition);
-        self.plan.predicates.push(Predicate { hash, roles: Vec::new(), attributes: Vec::new(), held: None });
-        *self.known.entry(hash).or_insert(self.plan.predicates.len() as u32 - 1)
+        let (roles, attributes) = Default::default();
+        self.plan.predicates.push(Predicate { hash, roles, attributes, held: None, unit: None, activated_at });
+        *self.plan.indexes.entry(hash).or_insert(self.plan.predicates.len() as u32 - 1)
     }
 
     fn attribute(&mut self, fields: &[String]) -> u32 {
         let hash = hash_of(&fields);
-        if let Some(&known) = self.known.get(&hash) {
+        if let Some(&known) = self.plan.indexes.get(&hash) {
             return known;
         }
         let slots = fields.iter().map(|field| self.slot(field)).collect();
         self.plan.attributes.push(Attribute { hash, slots });
-        *self.known.entry(hash).or_insert(self.plan.attributes.len() as u32 - 1)
+        *self.plan.indexes.entry(hash).or_insert(self.plan.attributes.len() as u32 - 1)
     }
 
     fn slot(&mut self, field: &str) -> usize {

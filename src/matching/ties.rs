@@ -1,6 +1,6 @@
 //! How many steps the events of one instant can fill: a bipartite matching, by augmenting paths.
 
-use super::Mark;
+use super::mark::Mark;
 use crate::model::MAX_STEPS;
 
 #[derive(Debug, Clone, Copy)]
@@ -51,9 +51,13 @@ impl Ties {
 
     /// How many steps, from `first` on, can each get an event of their own.
     pub fn fill(&mut self, first: usize, used_up: Option<usize>) -> usize {
-        self.candidates.iter_mut().for_each(|candidate| candidate.fills = None);
+        for candidate in &mut self.candidates {
+            candidate.fills = None;
+        }
         let placed = (first..self.steps).take_while(|&step| {
-            self.candidates.iter_mut().for_each(|candidate| candidate.tried = Some(candidate.place) == used_up);
+            for candidate in &mut self.candidates {
+                candidate.tried = Some(candidate.place) == used_up;
+            }
             place(&mut self.candidates, step)
         });
         placed.count()
@@ -71,5 +75,7 @@ fn place(candidates: &mut [Candidate], step: usize) -> bool {
             }
         })
     });
-    chosen.map(|at| candidates[at].fills = Some(step)).is_some()
+    let Some(at) = chosen else { return false };
+    candidates[at].fills = Some(step);
+    true
 }

@@ -172,7 +172,7 @@ impl Funnel {
     }
 
     pub fn is_live(&self) -> bool {
-        self.definition.live != Some(false) && self.aggregate_by.is_empty()
+        self.definition.live != Some(false)
     }
 
     pub fn has_outcomes(&self) -> bool {

@@ -97,3 +97,14 @@ impl From<Label> for Vec<u8> {
         label.0.into_vec()
     }
 }
+
+/// Sets `id` to the text of one field or, for several, to the JSON list of their texts. Returns whether all have a text.
+pub fn unit_id<'a>(values: impl Iterator<Item = Value<'a>>, id: &mut String) -> bool {
+    let texts: Option<SmallVec<[&str; 4]>> = values.map(|value| LabelPart::from(value).text()).collect();
+    match texts.as_deref() {
+        Some([only]) => (*only).clone_into(id),
+        Some(several) => *id = serde_json::json!(several).to_string(),
+        None => return false,
+    }
+    true
+}

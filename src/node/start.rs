@@ -4,29 +4,38 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Compiled, Context, blocking};
-use super::group::{self, Holdings};
-use super::log::Log;
-use super::{Input, Node, Settings, chores, metrics, outbox::Outbox, peers::Peers, worker::Workers};
+use super::assignments::Assignments;
+use super::blocking::blocking;
+use super::cluster::Cluster;
+use super::handle::Node;
+use super::host::ProcessHost;
+use super::pipeline::Pipeline;
+use super::process::Process;
+use super::settings::Settings;
+use super::task::Outbox;
+use super::topics::{KafkaTopics, describe_topics};
+use super::workers::{EventSource, Workers};
+use super::{group, maintenance, metrics};
 use crate::catalog::{Catalog, Seen};
 use crate::decode::Decoder;
-use crate::live::{Budget, UserSample};
-use crate::model::Millis;
+use crate::erasure::Eraser;
+use crate::history::History;
+use crate::kafka::{Producer, Transport};
+use crate::live::{Budget, Homes, PartitionConfig, Partitioner};
+use crate::matching::Plan;
 use crate::publish::{self, Publisher};
-use crate::store::{self, Objects, Refusal, Store, Stream};
-use crate::{batch, clickhouse, decode, history, kafka};
-
-const SAMPLED_RECORDS: i64 = 500;
+use crate::store::{self, Objects, Store, Stream};
+use crate::{batch, clickhouse, decode, history};
 
 /// The losses that the operator accepts, each of which would otherwise stop the process.
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
-pub struct Consent {
+pub struct DataLossFlags {
     /// If the store was lost or does not fit the topic or the mapping, count anew from what the log still holds.
     #[arg(long, env = "FUNNELD_START_OVER")]
     pub start_over: bool,
@@ -36,7 +45,7 @@ pub struct Consent {
 }
 
 pub struct Setup {
-    pub input: Input,
+    pub source: EventSource,
     pub live: Settings,
     pub events: decode::Settings,
     pub store: store::Settings,
@@ -46,7 +55,7 @@ pub struct Setup {
     pub clickhouse: clickhouse::Settings,
     /// Where this process's API listens.
     pub listen: SocketAddr,
-    pub consent: Consent,
+    pub data_loss: DataLossFlags,
     /// Cancelled by the caller to stop the process, and by the process when it must stop.
     pub stopping: CancellationToken,
 }
@@ -58,89 +67,124 @@ impl Node {
         metrics::register();
         Decoder::new(&setup.events, &[])?;
         let lock = lock(&setup.live.state_dir)?;
-        let mut stream = Stream { partitions: 1, mapping: setup.events.fingerprint(), ..Stream::default() };
-        let (mut log, mut outbox) = (None, Outbox::default());
-        if let Input::Kafka(settings) = &setup.input {
-            let topic = Log {
-                topic: kafka::Topic::new(settings)?,
-                settings: settings.clone(),
-                accepts_gap: setup.consent.accept_gap,
-                commits: Mutex::default(),
-            };
-            let kafka::Description { id, partitions } = describe(log.insert(Arc::new(topic))).await;
-            let asked = settings.clone();
-            match blocking(move || kafka::TopicConfig::fetch(&asked, asked.topic())).await {
-                Ok(config) => config.refuse_compacted()?,
-                Err(error) => tracing::warn!("{error:#}"),
-            }
-            (stream.group, stream.topic) = (settings.group.clone(), settings.topic().to_owned());
-            (stream.topic_id, stream.partitions, outbox) = (id, partitions, Outbox::new(settings)?);
-        }
-        let store =
-            Store::open(Objects::connect(&setup.store, &setup.live.state_dir)?, &stream, setup.consent.start_over)
-                .await?;
-        if let Input::Kafka(settings) = &setup.input
-            && store.latest(0).await?.is_none()
-        {
-            let (settings, events) = (settings.clone(), setup.events.clone());
-            blocking(move || refuse_split_users(&settings, &events)).await?;
-        }
+        let (store, kafka) = open_store(&setup).await?;
         setup.events.format_1_clock = history::format_1_clock(store.base()).await?;
         metrics::PARTITIONS.set(store.partitions().into());
+        let (outbox, producers) = outbox(kafka.as_deref())?;
+
         let catalog = Catalog::open(&store, setup.live.funnels.as_deref()).await?;
-        let (definitions, stores_events) = (catalog.clone(), setup.history.enabled);
-        let saved = move || definitions.current().all().cloned().collect();
+        let definitions = catalog.current();
+        let partitions = PartitionConfig {
+            homes: Arc::new(kafka.as_ref().map_or_else(|| Homes::fixed(1, Partitioner::Murmur2), |it| it.homes())),
+            budget: Arc::new(Budget::new(setup.live.memory_budget.as_u64() as usize)),
+            topics: kafka.as_ref().map_or_else(|| vec![String::new()], |kafka| kafka.settings.topics().to_vec()),
+            generation: store.generation().0,
+            retention: setup.live.retention.0,
+            link_retention: setup.history.retention.0,
+            longest_purge_interval: setup.history.purge_interval.0,
+            stores_events: setup.history.enabled,
+        };
         let batch_dir = setup.live.state_dir.join("batch");
-        let history = history::History::start(setup.history, &store, batch_dir.clone()).await?;
+        let history = History::start(setup.history, &store, batch_dir.clone()).await?;
+        let address = setup.live.advertise.clone().unwrap_or_else(|| reachable(setup.listen));
+        let process = Arc::new(Process::new(setup.live, setup.stopping));
+        let pipeline = Arc::new(Pipeline {
+            kafka,
+            events: setup.events,
+            plan: RwLock::new(Arc::new(Plan::live(definitions.revision(), definitions.live()))),
+            catalog,
+            partitions,
+            seen: Seen::open(&store).await?,
+            history: history.clone(),
+            publisher: Publisher::start(&setup.redis, &store).await?,
+            store,
+            outbox: Arc::new(outbox),
+        });
+        let cluster = Arc::new(Cluster::new(process.clone(), pipeline.clone(), address)?);
+
+        let saved = {
+            let catalog = pipeline.catalog.clone();
+            move || catalog.current().all().cloned().collect()
+        };
+        let surveyor = cluster.clone();
         let batch = batch::Service::start(batch::Setup {
             settings: setup.batch,
             history: history.clone(),
             dir: batch_dir,
-            source: clickhouse::Events::new(&setup.clickhouse, &setup.events)?.map(|table| Arc::new(table) as _),
+            source: clickhouse::Events::new(&setup.clickhouse, &pipeline.events)?.map(|table| Arc::new(table) as _),
             funnels: Box::new(saved.clone()),
+            partition_ends: Box::new(move || {
+                let cluster = surveyor.clone();
+                Box::pin(async move { cluster.survey().await.partition_ends() })
+            }),
         })?;
         tokio::spawn(clickhouse::write_nightly(setup.clickhouse, batch.clone(), saved));
-        let context = Arc::new(Context {
-            stores_events,
-            log,
-            seen: Seen::open(&store).await?,
-            eraser: crate::erasure::Eraser::start(history.clone(), batch.clone()),
-            history,
-            batch,
-            publisher: Publisher::start(&setup.redis, &store).await?,
-            outbox,
-            peers: Peers::new(setup.live.advertise.clone().unwrap_or_else(|| reachable(setup.listen)))?,
-            budget: Arc::new(Budget::new(setup.live.memory_budget.as_u64() as usize)),
-            compiled: RwLock::new(Arc::new(Compiled::new(&catalog.current()))),
-            tasks: RwLock::default(),
-            given: Mutex::default(),
-            has_opened: false.into(),
-            clock: Millis::MIN.into(),
-            awake_at: Mutex::new(Instant::now()),
-            stopping: setup.stopping,
-            failure: Mutex::default(),
-            settings: setup.live,
-            events: setup.events,
-            store,
-            catalog,
-        });
-        Ok((Self(context.clone()), run(context, setup.input, lock)))
+
+        let node = Self { process, pipeline, cluster, eraser: Eraser::start(history, batch.clone()), batch };
+        Ok((node.clone(), run(node, setup.source, producers, lock)))
     }
 }
 
-async fn run(context: Arc<Context>, input: Input, _lock: File) -> Result<()> {
-    let holdings = Arc::new(Holdings::new(context.clone(), Workers::start(&context, input.feeds(&context)?)?));
-    tokio::spawn(chores::run(context.clone()));
-    if let Some(log) = context.log.clone() {
-        let holdings = holdings.clone();
-        blocking(move || group::follow(&log, &holdings)).await.unwrap_or_else(|error| context.fail(error));
+async fn open_store(setup: &Setup) -> Result<(Store, Option<Arc<KafkaTopics>>)> {
+    let DataLossFlags { start_over, accept_gap } = setup.data_loss;
+    let objects = Objects::connect(&setup.store, &setup.live.state_dir)?;
+    let stream = Stream { partitions: 1, mapping: setup.events.fingerprint(), ..Stream::default() };
+    let EventSource::Kafka(settings) = &setup.source else {
+        return Ok((Store::open(objects, &stream, start_over).await?, None));
+    };
+    let described = describe_topics(settings).await?;
+    let stream = Stream {
+        group: settings.group.clone(),
+        topic: settings.topic().to_owned(),
+        topic_id: described[0].id.clone(),
+        partitions: described[0].partitions,
+        ..stream
+    };
+    let store = Store::open(objects, &stream, start_over).await?;
+    let keep_checkpoints = setup.store.keep_checkpoints.0;
+    let kafka = KafkaTopics::open(settings, described, &store, &setup.events, keep_checkpoints, accept_gap).await?;
+    Ok((store, Some(Arc::new(kafka))))
+}
+
+/// Also gives the producers of dead letters and outcomes.
+fn outbox(kafka: Option<&KafkaTopics>) -> Result<(Outbox, Vec<Arc<Producer>>)> {
+    let mut producers = Vec::new();
+    let Some(kafka) = kafka else { return Ok((Outbox::default(), producers)) };
+    let mut transport = |topic: &Option<String>| -> Result<Option<Arc<dyn Transport>>> {
+        let Some(topic) = topic else { return Ok(None) };
+        let producer = Arc::new(Producer::in_order(&kafka.settings, topic)?);
+        producers.push(producer.clone());
+        Ok(Some(producer))
+    };
+    let outbox = Outbox {
+        exchange: Some(kafka.exchange.clone()),
+        outcomes: transport(&kafka.settings.outcomes_topic)?,
+        dead_letters: transport(&kafka.settings.dead_letter_topic)?,
+        ..Outbox::default()
+    };
+    Ok((outbox, producers))
+}
+
+async fn run(node: Node, source: EventSource, producers: Vec<Arc<Producer>>, _lock: File) -> Result<()> {
+    let workers = Workers::start(&node.process, &node.pipeline, &node.cluster, &source)?;
+    let assignments = Arc::new(Assignments::new(ProcessHost { node: node.clone(), workers }));
+    let maintained = node.clone();
+    tokio::spawn(async move {
+        let maintenance = async { maintenance::run(&maintained, &producers).await.map(drop) };
+        maintained.process.stopping.run_until_cancelled(maintained.process.depend_on(maintenance)).await;
+    });
+    if let Some(kafka) = node.pipeline.kafka.clone() {
+        let member = node.clone();
+        let assignments = assignments.clone();
+        let following = blocking(move || group::follow(&member.process, &member.pipeline.store, &kafka, &assignments));
+        node.process.depend_on(following).await;
     } else {
-        holdings.take(&[0]);
-        context.stopping.cancelled().await;
+        assignments.take(&[0]);
+        node.process.stopping.cancelled().await;
     }
-    tokio::task::spawn_blocking(move || holdings.release_all()).await?;
-    let _ = tokio::time::timeout(Duration::from_secs(2), context.seen.sync()).await;
-    context.failure.lock().take().map_or(Ok(()), Err)
+    tokio::task::spawn_blocking(move || assignments.release_all()).await?;
+    let _ = tokio::time::timeout(Duration::from_secs(2), node.pipeline.seen.sync()).await;
+    node.process.take_failure().map_or(Ok(()), Err)
 }
 
 /// Two processes in one folder would overwrite each other's state.
@@ -151,34 +195,6 @@ fn lock(state_dir: &Path) -> Result<File> {
         bail!("another funneld is using {}: give each process a --state-dir of its own", state_dir.display());
     }
     Ok(file)
-}
-
-async fn describe(log: &Arc<Log>) -> kafka::Description {
-    loop {
-        let log = log.clone();
-        match blocking(move || log.topic.describe()).await {
-            Ok(description) => return description,
-            Err(error) => tracing::warn!("{error:#}; trying again"),
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-}
-
-fn refuse_split_users(settings: &kafka::Settings, events: &decode::Settings) -> Result<()> {
-    let (mut decoder, now) = (Decoder::new(events, &[])?, crate::now());
-    let mut users: Vec<std::collections::BTreeSet<u64>> = Vec::new();
-    kafka::sample(settings, settings.start, SAMPLED_RECORDS, |partition, _, record| {
-        users.resize_with(users.len().max(partition as usize + 1), Default::default);
-        let _ =
-            decoder.decode(record, now, |event| users[partition as usize].extend(event.ok().map(|e| e.user_key().0)));
-    })?;
-    let users: Vec<Vec<u64>> = users.into_iter().map(Vec::from_iter).collect();
-    let Some((first, second)) = UserSample::overlap(users.iter().map(Vec::as_slice)) else { return Ok(()) };
-    bail!(Refusal(format!(
-        "topic {} splits users: one user has events in partitions {first} and {second}, so no count would be right. Key its \
-         records by user, with the same partitioner in every producer, or copy it to a topic that is",
-        settings.topic()
-    )))
 }
 
 /// An address that others can reach, for one that may stand for all interfaces.

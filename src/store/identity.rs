@@ -13,10 +13,11 @@ use super::{Documents, Objects, Refusal, layout};
 pub struct Stream {
     /// The consumer group; empty for files.
     pub group: String,
-    /// The topic; empty for files.
+    /// The first topic; empty for files. Each partition's state names the others that it reads.
     pub topic: String,
     /// The id that Kafka gave the topic when it was created; empty where the broker tells none.
     pub topic_id: String,
+    /// The first topic's at the first start. The store keeps this many, whatever is added to the topics.
     pub partitions: u32,
     /// The fingerprint of the field mapping.
     pub mapping: u64,
@@ -28,13 +29,17 @@ impl Stream {
         let Self { topic, partitions, .. } = self;
         let both_have_ids = !self.topic_id.is_empty() && !now.topic_id.is_empty();
         Some(if (&self.group, topic) != (&now.group, &now.topic) {
-            format!("it belongs to {self}, not to {now}. Give each group and topic a --store of its own")
+            format!(
+                "it belongs to {self}, not to {now}. Name its topic first, or give each group and topic a --store of its own"
+            )
         } else if both_have_ids && self.topic_id != now.topic_id {
             let ids = format!("its id was {} and is {}", self.topic_id, now.topic_id);
             format!("topic {topic} was re-created ({ids}), so the stored offsets mean nothing. Check --brokers")
-        } else if *partitions != now.partitions {
-            let change = format!("had {partitions} partitions and has {}", now.partitions);
-            format!("topic {topic} {change}, which moves users away from their state. Check --brokers")
+        } else if *partitions > now.partitions {
+            format!(
+                "topic {topic} had {partitions} partitions and has {}, so it is another topic. Check --brokers",
+                now.partitions
+            )
         } else if self.mapping != now.mapping {
             "its state was built with another field mapping. Put the [events] settings back".to_owned()
         } else {
@@ -55,7 +60,7 @@ impl fmt::Display for Stream {
 /// A random name for one life of a store. The consumer group and Redis carry it, so a lost store is noticed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Generation(u64);
+pub struct Generation(pub u64);
 
 impl fmt::Display for Generation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 
 use super::{
-    Epoch, EventFile, Manifest, Progress, StateFile, Store, failpoint,
+    CheckpointSummary, Epoch, EventFile, Manifest, StateFile, Store, failpoint,
     files::{TRANSFERS, digest, is_immutable},
     manifest::Created,
     metrics,
@@ -28,7 +28,7 @@ const RETIRED_FOR: Millis = HOUR;
 pub struct Commit {
     /// A folder of files that no longer change. The caller removes it afterwards.
     pub dir: PathBuf,
-    pub progress: Progress,
+    pub progress: CheckpointSummary,
     pub events: EventChanges,
 }
 
@@ -106,7 +106,7 @@ impl Lease {
     }
 
     /// Where to resume; none if the partition has never had a checkpoint.
-    pub fn progress(&self) -> Option<&Progress> {
+    pub fn progress(&self) -> Option<&CheckpointSummary> {
         self.manifest.progress.as_ref()
     }
 
@@ -133,7 +133,7 @@ impl Lease {
         Ok(())
     }
 
-    async fn write(&mut self, dir: &Path, progress: Progress) -> Result<Manifest, CommitError> {
+    async fn write(&mut self, dir: &Path, progress: CheckpointSummary) -> Result<Manifest, CommitError> {
         self.store.identity.check_current(&self.store.objects).await?;
         let state = self.upload_state(dir).await?;
         failpoint("state-uploaded");
@@ -155,7 +155,7 @@ impl Lease {
         }
     }
 
-    fn next_manifest(&self, progress: Progress, state: Vec<StateFile>) -> Manifest {
+    fn next_manifest(&self, progress: CheckpointSummary, state: Vec<StateFile>) -> Manifest {
         let (mut manifest, now) = (self.manifest.clone(), (self.store.objects.now)());
         manifest.retired.retain(|(_, since)| now - since < RETIRED_FOR);
         let replaced = manifest.events.extract_if(.., |file| self.removed.contains(&file.name));

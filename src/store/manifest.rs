@@ -18,19 +18,30 @@ impl fmt::Display for Epoch {
     }
 }
 
-/// How far into its log a checkpoint is.
+/// How far a checkpoint is, for those who do not open its state.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Progress {
-    /// The first offset not yet reflected in state.
+pub struct CheckpointSummary {
+    /// The first offset not yet reflected in state; with several inputs of events, the sum of theirs.
     pub next_offset: i64,
     /// Records reflected in state, rejected ones too.
     pub records_read: u64,
     /// The newest event time; none before the first event.
     pub clock: Option<Millis>,
-    /// The number of the last erasure that the state reflects.
+    /// The stream's clock, if the partition had read to its end. Format 1 lacks it.
+    #[serde(default)]
+    pub stream_clock: Option<Millis>,
+    /// The number of the last erasure that the counts reflect.
     pub erasures_applied: u64,
-    /// Whatever else the source needs to resume.
-    pub cursor: Vec<u8>,
+    /// How many of those may still have left something in the state's files. Format 1 lacks it, and left nothing.
+    #[serde(default)]
+    pub erasures_unpurged: u64,
+}
+
+impl CheckpointSummary {
+    /// The number of the last erasure of which the state's files hold no trace.
+    pub fn erasures_purged(&self) -> u64 {
+        self.erasures_applied - self.erasures_unpurged
+    }
 }
 
 /// One file of a checkpoint folder.
@@ -65,7 +76,7 @@ pub struct Manifest {
     /// The number of the manifest that committed this checkpoint, which takeovers and rollbacks repeat; 0 for none.
     pub checkpoint: u64,
     /// None until the partition's first checkpoint.
-    pub progress: Option<Progress>,
+    pub progress: Option<CheckpointSummary>,
     pub state: Vec<StateFile>,
     /// The stored events of every record before `progress.next_offset`, each once.
     pub events: Vec<EventFile>,

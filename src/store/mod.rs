@@ -11,6 +11,7 @@ mod manifest;
 mod metrics;
 mod objects;
 mod recovery;
+mod refusal;
 mod retention;
 mod sealed;
 mod settings;
@@ -25,21 +26,11 @@ pub use identity::{Generation, Stream};
 use layout::Layout;
 pub use lease::{Commit, CommitError, EventChanges, Lease, NewEventFile};
 use manifest::Manifests;
-pub use manifest::{Epoch, EventFile, Manifest, Progress, StateFile};
+pub use manifest::{CheckpointSummary, Epoch, EventFile, Manifest, StateFile};
 use object_store::ObjectStore;
 pub use objects::Objects;
+pub use refusal::Refusal;
 pub use settings::Settings;
-
-/// A state of affairs that trying again will not mend. Any other error of the store may pass.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);
-
-impl Refusal {
-    pub fn is_cause_of(error: &anyhow::Error) -> bool {
-        error.downcast_ref::<Self>().is_some()
-    }
-}
 
 /// One generation of a store: the checkpoints of one stream. A cheap clone.
 #[derive(Debug, Clone)]

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Refusal;
+use super::refusal::Refusal;
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope {
@@ -48,9 +48,10 @@ pub fn unseal<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
     let Header { format } = serde_json::from_slice(bytes).map_err(damaged)?;
     if format > FORMAT {
         let remedy = "run the newer funneld that wrote it";
-        return Err(
-            Refusal(format!("{name} is in format {format}, but this funneld reads format {FORMAT}: {remedy}")).into()
-        );
+        return Err(Refusal(format!(
+            "{name} is in format {format}, but this funneld reads up to format {FORMAT}: {remedy}"
+        ))
+        .into());
     }
     let envelope: Envelope = serde_json::from_slice(bytes).map_err(damaged)?;
     if envelope.checksum != checksum(&envelope.body) {

@@ -7,7 +7,7 @@ use funneld::erasure::{Eraser, ErasureStatus, ErasureTarget};
 use funneld::history::{self, History, Import, Imported, InputEnd, RecordPosition, StoredFile, Writer};
 use funneld::model::{Funnel, Query};
 use funneld::rollup::Response;
-use funneld::store::{Commit, Lease, Objects, Progress, Store, Stream};
+use funneld::store::{CheckpointSummary, Commit, Lease, Objects, Store, Stream};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -21,7 +21,7 @@ pub struct Rig {
     pub history: History,
     writer: Writer,
     lease: Lease,
-    progress: Progress,
+    progress: CheckpointSummary,
     dir: TempDir,
 }
 
@@ -38,7 +38,7 @@ impl Rig {
         let eraser = Eraser::start(history.clone(), service.clone());
         let writer = history.writer(0, 0, &dir.path().join("events")).unwrap();
         let lease = store.take(0, "", &dir.path().join("state")).await.unwrap();
-        Self { store, service, eraser, history, writer, lease, progress: Progress::default(), dir }
+        Self { store, service, eraser, history, writer, lease, progress: CheckpointSummary::default(), dir }
     }
 
     /// The setup of another process on the same store.
@@ -133,7 +133,14 @@ impl Rig {
 
 fn setup(history: History, dir: &TempDir) -> Setup {
     let settings = batch::Settings::default();
-    Setup { settings, history, dir: dir.path().join("batch"), source: None, funnels: Box::new(Vec::new) }
+    Setup {
+        settings,
+        history,
+        dir: dir.path().join("batch"),
+        source: None,
+        funnels: Box::new(Vec::new),
+        partition_ends: Box::new(|| Box::pin(async { Vec::new() })),
+    }
 }
 
 /// The answer, by way of the job if there is one.

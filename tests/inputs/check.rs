@@ -35,13 +35,17 @@ fn a_sound_setup_passes() {
 }
 
 #[test]
-fn split_users_fail() {
+fn a_topic_that_is_not_keyed_by_user_needs_the_exchange() {
     let topic = Kafka::shared().topic(2);
     for (event, partition) in shop_events().iter().zip([0, 1].repeat(4)) {
         topic.send_record(topic.record().partition(partition).payload(event.to_string().as_bytes()));
     }
     topic.flush();
-    assert_says(&check(&topic.flags.join(" "), "buy"), false, &["FAILED   partitions: users are split"]);
+    assert_says(
+        &check(&topic.flags.join(" "), "buy"),
+        true,
+        &["exchange: needed, since the records are not keyed by user; funneld may create topic"],
+    );
 }
 
 #[test]

@@ -1,16 +1,23 @@
 //! The two paths, driven as the process drives them, without Kafka or HTTP.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use funneld::batch::{self, Answer, Limits, Request, Scan};
-use funneld::decode::{Decoder, Record};
-use funneld::live::{Arrivals, Budget, Caveats, Partition, Question};
+use funneld::decode::{self, Decoder, Record};
+use funneld::history::{Erasure, Erasures, RecordPosition};
+use funneld::live::{
+    Budget, Effects, Homes, Input, InputKind, InputProgress, Outcome, Partition, PartitionConfig, Partitioner,
+    RecordOffset, RollupAnswer, RollupQuery, Tick, WorkerScratch,
+};
 use funneld::matching::Plan;
-use funneld::model::{DAY, Event, Funnel, Millis, Query};
+use funneld::model::identity::Id;
+use funneld::model::{DAY, Event, Funnel, HOUR, Millis, Query, Rejection};
 use funneld::rollup::{Freshness, Response, Selection};
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::naive;
 
 /// The wall clock of these tests: 2030-01-01.
 pub const NOW: Millis = 1_893_456_000_000;
@@ -24,12 +31,47 @@ pub fn query(request: &Value) -> Query {
     serde_json::from_value(request.clone()).unwrap()
 }
 
-/// One partition on a real RocksDB.
+fn settings() -> decode::Settings {
+    toml::from_str(naive::ALIASES).unwrap()
+}
+
+/// What a partition has had to say.
+#[derive(Default)]
+pub struct Told {
+    pub outcomes: Vec<Outcome>,
+    pub late: u64,
+}
+
+impl Effects for Told {
+    fn store(&mut self, _: &Event<'_>, _: RecordPosition<'_>, _: bool) {}
+
+    fn erased_through(&mut self, _: u64) {}
+
+    fn reject(&mut self, reason: Rejection, _: RecordPosition<'_>, record: &[u8]) {
+        panic!("{reason:?}: {}", String::from_utf8_lossy(record));
+    }
+
+    fn send(&mut self, _: u32, _: Vec<u8>) {
+        panic!("a store of one partition needs no exchange");
+    }
+
+    fn report(&mut self, outcome: Outcome) {
+        self.outcomes.push(outcome);
+    }
+
+    fn note_uncounted(&mut self, late: u64, _: u64) {
+        self.late += late;
+    }
+}
+
+/// A store's only partition, on a real RocksDB.
 pub struct Live {
     pub partition: Partition,
-    pub arrivals: Arrivals,
-    budget: Arc<Budget>,
-    home: Arc<TempDir>,
+    pub told: Told,
+    scratch: WorkerScratch,
+    config: PartitionConfig,
+    erasures: Erasures,
+    home: TempDir,
     checkpoints: u32,
 }
 
@@ -39,55 +81,90 @@ impl Live {
     }
 
     pub fn with_memory(funnels: &[Arc<Funnel>], memory: usize) -> Self {
-        let (home, budget) = (Arc::new(TempDir::new().unwrap()), Arc::new(Budget::new(memory)));
+        let config = PartitionConfig {
+            homes: Arc::new(Homes::fixed(1, Partitioner::Murmur2)),
+            budget: Arc::new(Budget::new(memory)),
+            topics: vec![String::new()],
+            generation: 1,
+            retention: RETENTION,
+            link_retention: 400 * DAY,
+            longest_purge_interval: 6 * HOUR,
+            stores_events: true,
+        };
+        let home = TempDir::new().unwrap();
         let plan = Arc::new(Plan::new(funnels.iter().cloned()));
-        let partition = Partition::open(&home.path().join("0"), budget.clone(), RETENTION, plan);
-        Self { partition: partition.unwrap(), arrivals: Arrivals::default(), budget, home, checkpoints: 0 }
+        Self {
+            scratch: WorkerScratch::new(&settings(), &plan).unwrap(),
+            partition: open(&home.path().join("0"), &config, plan),
+            told: Told::default(),
+            config,
+            erasures: Erasures::default(),
+            home,
+            checkpoints: 0,
+        }
+    }
+
+    fn step(&mut self, input: Input<'_>) {
+        self.partition.step(input, &mut self.scratch, &mut self.told).unwrap();
+    }
+
+    pub fn next_offset(&self) -> i64 {
+        self.partition.progress().event_offsets()
     }
 
     pub fn define(&mut self, funnels: &[Arc<Funnel>]) {
-        self.partition.set_plan(Arc::new(Plan::new(funnels.iter().cloned())));
+        self.step(Input::Plan(Arc::new(Plan::new(funnels.iter().cloned()))));
     }
 
-    /// Applies the events as one batch.
+    /// Counts the events as one batch.
     pub fn read(&mut self, events: &[Value]) {
-        let mut decoder = Decoder::new(&Default::default(), &self.partition.plan().fields).unwrap();
-        for event in events {
-            let line = event.to_string();
-            let push = |event: Result<&Event<'_>, _>| self.partition.push(&mut self.arrivals, event.unwrap());
-            decoder.decode(Record::new(line.as_bytes()), NOW, push).unwrap();
-            self.partition.progress.next_offset += 1;
+        for line in events.iter().map(Value::to_string) {
+            let at = RecordOffset { offset: self.next_offset(), leader_epoch: None };
+            self.step(Input::Record { input: 0, at, record: Record::new(line.as_bytes()), now: NOW });
         }
-        self.partition.apply(&mut self.arrivals).unwrap();
+        self.step(Input::EndOfBatch);
     }
 
-    pub fn land(&self) {
+    /// Lets the windows before `settled` pass.
+    pub fn tick(&mut self, now: Millis, settled: Option<Millis>) {
+        self.step(Input::Tick(Tick { now, settled }));
+    }
+
+    pub fn erase(&mut self, ids: &[Id<'_>]) {
+        let users = ids.iter().map(|id| id.key("default")).collect();
+        self.erasures.add(Erasure { number: self.erasures.number() + 1, users, ..Erasure::default() });
+        self.step(Input::Erasures(Arc::new(self.erasures.clone())));
+    }
+
+    pub fn ingest(&self) {
         let storage = self.partition.storage();
-        storage.land(&storage.gate(), self.partition.last_spill()).unwrap();
+        storage.ingest(&storage.lock(), self.partition.last_flush()).unwrap();
+        storage.compact_if_due().unwrap();
     }
 
     pub fn checkpoint(&mut self) -> PathBuf {
-        self.partition.spill();
-        self.land();
+        self.partition.flush();
+        self.ingest();
         self.checkpoints += 1;
-        let (storage, folder) = (self.partition.storage(), self.home.path().join(self.checkpoints.to_string()));
-        storage.checkpoint(&storage.gate(), &folder).unwrap();
+        let storage = self.partition.storage();
+        let folder = self.home.path().join(self.checkpoints.to_string());
+        storage.checkpoint(&storage.lock(), &folder).unwrap();
         folder
     }
 
     /// Goes on from a checkpoint, as after a crash.
-    pub fn restore(&mut self, checkpoint: &std::path::Path) {
-        let plan = self.partition.plan().clone();
-        let restored = Partition::open(checkpoint, self.budget.clone(), RETENTION, plan);
-        std::mem::replace(&mut self.partition, restored.unwrap()).close();
+    pub fn restore(&mut self, checkpoint: &Path) {
+        let restored = open(checkpoint, &self.config, self.partition.plan().clone());
+        std::mem::replace(&mut self.partition, restored).close();
+        self.step(Input::Erasures(Arc::new(self.erasures.clone())));
     }
 
-    pub fn answer(&self, funnel: &Funnel, query: &Query) -> (Response, Caveats) {
-        let progress = &self.partition.progress;
-        let selection = Selection::new(funnel, query, progress.clock, NOW).unwrap();
-        let question = Question::new(funnel, query, selection, progress.watermark()).unwrap();
-        let partial = self.partition.answer(&question).unwrap().unwrap();
-        (Response::new(funnel, query, &selection, &partial.tally, Freshness::Realtime, NOW).unwrap(), partial.caveats)
+    pub fn answer(&self, funnel: &Funnel, query: &Query) -> (Response, RollupAnswer) {
+        let progress = self.partition.progress();
+        let selection = Selection::new(funnel, query, progress.clock(), NOW).unwrap();
+        let asked = RollupQuery::new(funnel, query, selection, progress.watermark).unwrap();
+        let answer = self.partition.answer(&asked).unwrap().unwrap();
+        (Response::new(funnel, query, &selection, &answer.tally, Freshness::Realtime, NOW).unwrap(), answer)
     }
 
     pub fn entries(&self, funnel: &Funnel) -> Vec<i64> {
@@ -95,11 +172,18 @@ impl Live {
     }
 }
 
+fn open(folder: &Path, config: &PartitionConfig, plan: Arc<Plan>) -> Partition {
+    let mut partition = Partition::open(0, folder, config.clone(), plan).unwrap();
+    let known = partition.progress().inputs.first().cloned().unwrap_or_default();
+    partition.open_inputs(vec![InputProgress { kind: InputKind::Events, ..known }], None);
+    partition
+}
+
 struct Events<'a>(&'a [Value]);
 
 impl batch::Source for Events<'_> {
     fn read(&self, scan: &Scan) -> anyhow::Result<()> {
-        let (mut decoder, mut collector) = (Decoder::new(&Default::default(), scan.fields())?, scan.collector());
+        let (mut decoder, mut collector) = (Decoder::new(&settings(), scan.fields())?, scan.collector());
         for line in self.0.iter().map(Value::to_string) {
             decoder.decode(Record::new(line.as_bytes()), NOW, |event| collector.push(event.unwrap()).unwrap())?;
         }

@@ -53,11 +53,11 @@ fn check(script: &str) {
         events.chunks(size).for_each(|events| live.read(events));
         answers.push((way, live.answer(&funnel, &query).0));
     }
+    let expected: Vec<_> = expected.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     for (way, response) in answers {
-        let shown = show(&response);
-        for line in expected.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")) {
-            assert!(shown.contains(&line), "{script}\n\n{way}, `{line}` is not among:\n{}", shown.join("\n"));
-        }
+        let shown =
+            show(&response, &|measure| measure == "entries" || expected.iter().any(|line| line.contains(measure)));
+        assert!(shown == expected, "{script}\n\n{way}, the output is:\n{}", shown.join("\n"));
     }
 }
 
@@ -75,11 +75,18 @@ fn event(user: &str, rest: &str) -> Value {
     event
 }
 
-fn show(response: &Response) -> Vec<String> {
+/// Every table of the answer, with the measures that are `wanted`.
+fn show(response: &Response, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
+    let table = |prefix: &str, steps: &[StepRow]| {
+        let rows = measures(steps).into_iter().filter(|(measure, _)| wanted(measure));
+        rows.map(|(measure, cells)| format!("{prefix}{measure} {cells}")).collect::<Vec<_>>()
+    };
     let mut lines = table("", &response.steps);
     for cohort in &response.cohorts {
         lines.extend(table(&format!("{} ", cohort.hour.as_ref().unwrap_or(&cohort.date)), &cohort.steps));
-        lines.push(format!("{} {}", cohort.date, if cohort.window_closed { "closed" } else { "open" }));
+        if wanted("closed") || wanted("open") {
+            lines.push(format!("{} {}", cohort.date, if cohort.window_closed { "closed" } else { "open" }));
+        }
     }
     for segment in &response.segments {
         let labels: Vec<_> = segment.labels.values().map(|label| label.as_deref().unwrap_or("null")).collect();
@@ -88,11 +95,11 @@ fn show(response: &Response) -> Vec<String> {
     lines
 }
 
-fn table(prefix: &str, steps: &[StepRow]) -> Vec<String> {
+fn measures(steps: &[StepRow]) -> Vec<(&'static str, String)> {
     let row = |name, cell: fn(&StepRow) -> Option<f64>| {
         let cells: Vec<_> =
             steps.iter().map(|step| cell(step).map_or("-".to_owned(), |cell| cell.to_string())).collect();
-        format!("{prefix}{name} {}", cells.join(" "))
+        (name, cells.join(" "))
     };
     vec![
         row("entries", |step| Some(step.entries as f64)),

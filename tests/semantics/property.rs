@@ -1,45 +1,76 @@
 //! An answer is a function of the set of events: seeded traffic, delivered every which way, against the naive recount.
 //! `SEEDS=1000 cargo test --test semantics property` tries more.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use funneld::model::{Funnel, rfc3339};
 use funneld::rollup::{Response, StepRow};
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use serde_json::{Value, json};
 
-use crate::engines::{self, Live, RETENTION, batch_answer};
+use crate::engines::{self, Live, NOW, RETENTION, batch_answer};
 use crate::naive::{self, Attempt, DAY, Event, HOUR, Rule, Table};
 
 const START: i64 = 1_700_000_000_000;
 
 #[test]
 fn short_logs_equal_the_recount() {
-    (0..seeds(24)).for_each(|seed| check(seed, 12, 400));
+    for_all(24, 400, |seed, kept| _ = check(seed, "abcdefghijkl", kept));
 }
 
 #[test]
 fn long_logs_equal_the_recount() {
-    (0..seeds(24) / 3).for_each(|seed| check(1_000_000 + seed, 2, 2600));
+    let indexed = Cell::new(0);
+    for_all(8, 2600, |seed, kept| indexed.set(indexed.get() + u32::from(check(seed, "ab", kept))));
+    assert!(indexed.get() >= 4, "only {} runs had a log long enough for an index", indexed.get());
 }
 
-fn seeds(default: u64) -> u64 {
-    std::env::var("SEEDS").map_or(default, |count| count.parse().unwrap())
+/// Runs `test` on seeds, and on which of their `events` to keep. A failure is shrunk to few events.
+fn for_all(cases: u32, events: usize, test: impl Fn(u64, &[bool])) {
+    let cases = std::env::var("SEEDS").map_or(cases, |count| count.parse().unwrap());
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_time: 60_000,
+        ..Config::default()
+    };
+    let inputs = (any::<u64>().no_shrink(), vec(proptest::bool::weighted(0.99), events));
+    let outcome = TestRunner::new(config).run(&inputs, |(seed, kept)| {
+        test(seed, &kept);
+        Ok(())
+    });
+    if let Err(TestError::Fail(why, (seed, kept))) = outcome {
+        panic!("seed {seed}, with {} events: {why}", kept.iter().filter(|is_kept| **is_kept).count());
+    }
 }
 
-fn check(seed: u64, users: u8, count: usize) {
+/// Returns whether any log grew long.
+fn check(seed: u64, users: &str, kept: &[bool]) -> bool {
     let rng = &mut Rng::with_seed(seed);
     let models: Vec<_> = (0..5).map(|_| some_funnel(rng)).collect();
-    let funnels: Vec<_> = models.iter().enumerate().map(|(at, model)| definition(at, model)).collect();
-    let events = some_events(rng, users, count);
-    let bodies: Vec<_> = events.iter().map(body).collect();
-    let live = deliver(rng, &funnels, &bodies);
+    let has_outcomes = rng.bool();
+    let definition =
+        |(at, model): (usize, &naive::Funnel)| engines::funnel(&model.to_json(&format!("f{at}"), has_outcomes));
+    let funnels: Vec<_> = models.iter().enumerate().map(definition).collect();
+    let events = some_events(rng, &users.chars().collect::<Vec<_>>(), kept.len());
+    let events: Vec<_> =
+        events.into_iter().zip(kept).filter(|(_, is_kept)| **is_kept).map(|(event, _)| event).collect();
+    let Some(as_of) = events.iter().map(|event| event.time).max() else { return false };
+    let bodies: Vec<_> = events.iter().map(Event::to_json).collect();
+    let (mut live, grew_long) = deliver(rng, &funnels, &bodies);
+    live.tick(NOW, Some(as_of + RETENTION + 1));
+    let sent: Vec<_> = live.told.outcomes.iter().map(|outcome| json!(outcome)).collect();
 
-    let as_of = events.iter().map(|event| event.time).max().unwrap();
     for (model, funnel) in models.iter().zip(&funnels) {
         let attempts = model.attempts(&events);
-        let (first_live, last) = (model.day_of(as_of - RETENTION) + 1, model.day_of(as_of));
+        let first_live = model.day_of(as_of - RETENTION) + 1;
+        let last = model.day_of(as_of);
         for (round, start) in
             [first_live, rng.i64(first_live..=last), rng.i64(first_live..=last)].into_iter().enumerate()
         {
@@ -47,37 +78,51 @@ fn check(seed: u64, users: u8, count: usize) {
             let [start, end] = [days.start, days.end].map(|day| rfc3339(day * DAY - model.utc_offset));
             let request =
                 json!({"time_range": {"start": start, "end": end}, "cohort_by": "entry_date", "segment_by": "country"});
-            let (query, context) = (engines::query(&request), format!("seed {seed}, {model:?}, {request}"));
+            let query = engines::query(&request);
             let expected =
                 recount(model, attempts.iter().filter(|a| days.contains(&model.day_of(a.entry.time))), as_of);
-            assert_eq!(tables(&live.answer(funnel, &query).0), expected, "live, {context}");
+            assert_eq!(tables(&live.answer(funnel, &query).0), expected, "live, {model:?}, {request}");
             if round == 0 {
-                assert_eq!(tables(&batch_answer(funnel, &query, &bodies)), expected, "batch, {context}");
+                assert_eq!(tables(&batch_answer(funnel, &query, &bodies)), expected, "batch, {model:?}, {request}");
             }
         }
+        if has_outcomes && model.window <= RETENTION {
+            let from = first_live * DAY - model.utc_offset;
+            let outcomes = naive::last_outcomes(&sent, &funnel.key.funnel, from);
+            assert_eq!(outcomes, model.outcomes(&attempts, from), "outcomes, {model:?}");
+        }
     }
+    grew_long
 }
 
-/// In batches of any size, with spills, evictions, crashes, and edits to other funnels in between.
-fn deliver(rng: &mut Rng, funnels: &[Arc<Funnel>], bodies: &[Value]) -> Live {
-    let memory = if rng.bool() { 8 << 10 } else { 1 << 30 };
-    let (mut live, mut checkpoint, mut crashes) = (Live::with_memory(funnels, memory), None, 0);
-    while let rest @ [_, ..] = &bodies[live.partition.progress.next_offset as usize..] {
-        let most = if rng.bool() { 3 } else { bodies.len() / 15 };
+/// In batches of any size, with flushes, evictions, crashes, passing windows and edits to other funnels in between.
+/// Also returns whether any log grew long.
+fn deliver(rng: &mut Rng, funnels: &[Arc<Funnel>], bodies: &[Value]) -> (Live, bool) {
+    let mut live = Live::with_memory(funnels, if rng.bool() { 8 << 10 } else { 1 << 30 });
+    let mut checkpoint = None;
+    let mut crashes = 0;
+    let mut read_to = 0;
+    let mut grew_long = false;
+    while let rest @ [_, ..] = &bodies[live.next_offset() as usize..] {
+        let most = if rng.bool() { 3 } else { bodies.len() / 15 + 1 };
         live.read(&rest[..rng.usize(1..=most).min(rest.len())]);
+        grew_long |= live.partition.long_logs() > 0;
+        read_to = read_to.max(live.next_offset());
         match rng.u8(..24) {
             0 => checkpoint = Some(live.checkpoint()),
             1 if crashes < 2 => {
-                checkpoint.take().inspect(|checkpoint| live.restore(checkpoint));
+                if let Some(checkpoint) = checkpoint.take() {
+                    live.restore(&checkpoint);
+                }
                 crashes += 1;
             }
-            2 => live.define(&[&[definition(9, &some_funnel(rng))], funnels].concat()),
-            3..6 => live.land(),
-            6..16 => _ = live.partition.make_room(),
+            2 => live.define(&[&[engines::funnel(&some_funnel(rng).to_json("other", false))], funnels].concat()),
+            3..6 => live.ingest(),
+            6..10 if live.next_offset() == read_to => live.tick(NOW, live.partition.progress().clock()),
             _ => {}
         }
     }
-    live
+    (live, grew_long)
 }
 
 /// By country, if any, and day, if any.
@@ -132,19 +177,28 @@ fn some_funnel(rng: &mut Rng) -> naive::Funnel {
         holds_item: rng.u8(..4) == 0,
         exclusion,
         utc_offset: pick(rng, &[0, 11 * HOUR / 2]),
+        by_account: rng.u8(..5) == 0,
     }
 }
 
 /// In order of arrival: 50 days of bursts, dense in ties and copies, some of them very late. `R` is rare.
-fn some_events(rng: &mut Rng, users: u8, count: usize) -> Vec<Event> {
-    let (mut arrivals, reversed) = (Vec::new(), rng.u8(..6) == 0);
+/// In half of all runs, visitors sign in and users take aliases.
+fn some_events(rng: &mut Rng, users: &[char], count: usize) -> Vec<Event> {
+    let mut arrivals = Vec::new();
+    let reversed = rng.u8(..6) == 0;
+    let has_links = rng.bool();
     while arrivals.len() < count {
-        let (user, mut time) = (rng.u8(..users), START + rng.i64(0..50 * DAY));
-        // Now and then, enough in one instant for some to be twins.
+        let user = pick(rng, users);
+        let device = (has_links && rng.bool()).then(|| pick(rng, &users[..users.len().min(4)]).to_ascii_uppercase());
+        let mut time = START + rng.i64(0..50 * DAY);
+        // Now and then, enough in one instant for some to be left out of the index.
         let is_crowd = count > 1000 && rng.u8(..150) == 0;
         for _ in 0..if is_crowd { 90 } else { rng.usize(1..8) } {
             let event = Event {
-                user,
+                user: Some(user).filter(|_| device.is_none() || rng.u8(..12) == 0),
+                device,
+                account: pick(rng, &[None, Some('x'), Some('x'), Some('y')]),
+                earlier: None,
                 kind: if rng.u8(..60) == 0 { 'R' } else { pick(rng, &['A', 'A', 'B', 'B', 'C', 'D', 'X']) },
                 time,
                 fast: (rng.u8(..12) == 0).then_some(time + 400 * DAY),
@@ -155,10 +209,14 @@ fn some_events(rng: &mut Rng, users: u8, count: usize) -> Vec<Event> {
             };
             let event = if is_crowd && rng.u8(..20) > 0 {
                 Event { kind: 'A', pro: true, item: Some(1), ..event }
+            } else if has_links && rng.usize(..count) < 3 {
+                Event { kind: pick(rng, &['=', '$']), user: Some(user), earlier: Some(pick(rng, users)), ..event }
             } else {
                 event
             };
             let copy = Event { time: time + event.fast.map_or(0, |_| rng.i64(0..DAY)), ..event.clone() };
+            // Sent again after signing in.
+            let copy = if rng.u8(..8) == 0 { Event { user: Some(user), ..copy } } else { copy };
             for event in [Some(event), (rng.u8(..6) == 0).then_some(copy)].into_iter().flatten() {
                 let delay = pick(rng, &[1, 1, 1, 1, HOUR, 2 * DAY, 50 * DAY]);
                 arrivals.push((if reversed { -time } else { time + rng.i64(0..delay) }, event));
@@ -168,30 +226,4 @@ fn some_events(rng: &mut Rng, users: u8, count: usize) -> Vec<Event> {
     }
     arrivals.sort_by_key(|(arrival, _)| *arrival);
     arrivals.into_iter().map(|(_, event)| event).collect()
-}
-
-fn body(event: &Event) -> Value {
-    json!({
-        "user_id": event.user, "event_type": event.kind, "event_id": event.id, "country": event.country,
-        "timestamp": event.fast.unwrap_or(event.time), "received_at": event.time,
-        "properties": {"plan": if event.pro { "pro" } else { "free" }, "item": event.item},
-    })
-}
-
-fn definition(number: usize, model: &naive::Funnel) -> Arc<Funnel> {
-    let rule = |rule: &Rule| {
-        let filters = rule.pro_only.then(|| json!({"field": "plan", "op": "eq", "value": "pro"}));
-        json!({"event_type": rule.kinds.chars().collect::<Vec<_>>(), "filters": Vec::from_iter(filters)})
-    };
-    let exclusions = model.exclusion.iter().map(|(excluded, from, to)| {
-        let mut exclusion = rule(excluded);
-        (exclusion["from_step"], exclusion["to_step"]) = (json!(from), json!(to));
-        exclusion
-    });
-    engines::funnel(&json!({
-        "funnel_id": format!("f{number}"), "steps": model.steps.iter().map(rule).collect::<Value>(),
-        "conversion_window": format!("{}s", model.window / 1000), "order_mode": model.mode,
-        "timezone": if model.utc_offset == 0 { "UTC" } else { "Asia/Kolkata" }, "segments": ["country"],
-        "hold_constant": Vec::from_iter(model.holds_item.then_some("item")), "exclusions": exclusions.collect::<Value>(),
-    }))
 }

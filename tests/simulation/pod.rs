@@ -12,7 +12,10 @@ use std::{
 use funneld::{
     model::Millis,
     publish::{Copier, Source},
-    store::{Commit, CommitError, Epoch, EventChanges, Lease, NewEventFile, Objects, Progress, Refusal, Store, Stream},
+    store::{
+        CheckpointSummary, Commit, CommitError, Epoch, EventChanges, Lease, NewEventFile, Objects, Refusal, Store,
+        Stream,
+    },
 };
 use parking_lot::Mutex;
 use serde_json::json;
@@ -111,7 +114,7 @@ impl Pod {
         assert_ne!(highest, lease.epoch(), "two leases have one epoch");
         shared.leased.borrow_mut()[at] = highest.max(lease.epoch());
 
-        let resume = |progress: &Progress| State::restore(&dir, progress.next_offset as usize);
+        let resume = |progress: &CheckpointSummary| State::restore(&dir, progress.next_offset as usize);
         let state = lease.progress().map(resume).unwrap_or_default();
         assert_eq!(state.records, shared.logs[at].lock()[..state.next_offset], "state and offset were restored apart");
         let (mut stored, mut settled) = (state.next_offset, true);
@@ -184,7 +187,7 @@ impl Pod {
         let to = unique();
         state.checkpoint(dir, &to, self.shared.chance(30));
         let next_offset = state.next_offset as i64;
-        Commit { dir: to, progress: Progress { next_offset, ..Progress::default() }, events }
+        Commit { dir: to, progress: CheckpointSummary { next_offset, ..CheckpointSummary::default() }, events }
     }
 
     pub async fn run_publisher(self: Rc<Self>, network: Network) {

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, anyhow};
+use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use super::cache::JobCache;
@@ -13,8 +14,11 @@ use super::settings::Settings;
 use super::slot::{JobFailure, JobResult, JobRun, JobSlot};
 use super::spec::JobSpec;
 use crate::batch::{Answer, Limits, Source};
-use crate::history::History;
+use crate::history::{History, PartitionEnd};
 use crate::model::{Funnel, Invalid, rfc3339};
+
+/// Where each partition's inputs end at the moment of the call; `None` for one whose owner does not answer.
+type PartitionEnds = dyn Fn() -> BoxFuture<'static, Vec<Option<PartitionEnd>>> + Send + Sync;
 
 /// What a [`super::Service`] is made of.
 pub struct Setup {
@@ -26,6 +30,7 @@ pub struct Setup {
     pub source: Option<Arc<dyn Source + Send + Sync>>,
     /// The saved funnels at the moment of the call, for the nightly warming.
     pub funnels: Box<dyn Fn() -> Vec<Arc<Funnel>> + Send + Sync>,
+    pub partition_ends: Box<PartitionEnds>,
 }
 
 pub struct JobRunner {
@@ -95,9 +100,13 @@ impl JobRunner {
     }
 
     async fn work(self: Arc<Self>, slot: Arc<JobSlot>, run: JobRun, spec: JobSpec) -> Result<JobResult> {
-        let snapshot = self.setup.history.snapshot(&spec.funnel.key.tenant).await?;
+        // In this order, a record that arrives in between holds nothing back that the snapshot lacks anyway.
+        let is_stored = self.setup.source.is_none();
+        let ends = if is_stored { (self.setup.partition_ends)().await } else { Vec::new() };
+        let mut snapshot = self.setup.history.snapshot(&spec.funnel.key.tenant).await?;
+        snapshot.hold_back(&ends);
         // Nothing tells when another source has changed.
-        let inputs = if self.setup.source.is_none() { Some(spec.inputs(&snapshot)?) } else { None };
+        let inputs = if is_stored { Some(spec.inputs(&snapshot)?) } else { None };
         let earlier = slot.state.borrow().result.clone();
         if let Some(earlier) = earlier.filter(|earlier| inputs.is_some() && earlier.inputs == inputs) {
             metrics::JOBS.with_label_values(&["reused"]).inc();

@@ -79,7 +79,7 @@ impl JobSpec {
         let horizon = snapshot.horizon.max(times.start);
         let clock = snapshot.clock.filter(|_| is_open);
         // The end of the entries moves with the clock under `complete_only`, also where the audience reaches further.
-        Ok(xxh3_64(&to_json(&(files, selection.end, &self.audience_times, horizon, clock))))
+        Ok(xxh3_64(&to_json(&(files, selection.end, &self.audience_times, horizon, clock, &snapshot.warnings))))
     }
 
     pub fn answer_from_source(&self, source: &dyn Source, erasures: &Arc<Erasures>, limits: &Limits) -> Result<Answer> {
@@ -100,6 +100,7 @@ impl JobSpec {
             }
             Some(_) => None,
         });
+        answer.warnings_mut().extend_from_slice(&snapshot.warnings);
         Ok(answer)
     }
 

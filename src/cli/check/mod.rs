@@ -16,7 +16,7 @@ use crate::catalog::{Catalog, read_funnels};
 use crate::decode::{Decoder, registry};
 use crate::model::Funnel;
 use crate::store::{Objects, Store, Stream};
-use crate::{clickhouse, kafka, publish};
+use crate::{clickhouse, kafka, node, publish};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,20 +40,17 @@ pub fn run(args: Args) -> Result<()> {
     let mut stream = Stream { partitions: 1, mapping: config.events.fingerprint(), ..Stream::default() };
     let mut is_reachable = !config.live.files.is_empty();
     if config.kafka.brokers.is_some() {
-        let described = kafka::Topic::new(&config.kafka).and_then(|topic| topic.describe());
-        if let Some(kafka::Description { id, partitions }) = findings.of("kafka", described) {
-            findings.ok("kafka", format!("topic {} has {partitions} partitions", config.kafka.topic()));
-            match kafka::TopicConfig::fetch(&config.kafka, config.kafka.topic()) {
-                Ok(topic) => _ = findings.of("kafka", topic.refuse_compacted()),
-                Err(error) => findings.warn("kafka", format!("{error:#}")),
-            }
-            (stream.group, stream.topic) = (config.kafka.group.clone(), config.kafka.topic().to_owned());
-            (stream.topic_id, stream.partitions, is_reachable) = (id, partitions, true);
+        if let Some(first) = check_topics(&config.kafka, &mut findings) {
+            stream.group = config.kafka.group.clone();
+            stream.topic = config.kafka.topic().to_owned();
+            stream.topic_id = first.id;
+            stream.partitions = first.partitions;
+            is_reachable = true;
         }
     } else if !is_reachable {
         findings.warn("events", "none to sample: give --brokers and --topic, or --events");
     }
-    let store = runtime.block_on(check_store(&config, is_reachable.then_some(&stream), &mut funnels));
+    let store = runtime.block_on(check_store(&config, is_reachable.then_some(&mut stream), &mut funnels));
     findings.report("store", store);
     if let Some(outcome) = runtime.block_on(publish::check(&config.redis)).transpose() {
         findings.report("redis", outcome.map(|server| format!("{server} answers")));
@@ -69,15 +66,44 @@ pub fn run(args: Args) -> Result<()> {
     for funnel in funnels.iter().filter(|funnel| funnel.is_live() && funnel.window > config.live.retention.0) {
         findings.warn("funnels", format!("{}'s window exceeds the retention, so no live day closes", funnel.key));
     }
-    if is_reachable && let Some(sample) = findings.of("events", RecordSample::take(&config, funnels)) {
+    if is_reachable && let Some(sample) = findings.of("events", RecordSample::take(&config, funnels, stream.partitions))
+    {
+        if stream.partitions > 1 {
+            check_exchange(&config, stream.partitions, sample.needs_exchange(), &mut findings);
+        }
         sample.report(&mut findings);
     }
     ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);
     Ok(())
 }
 
-/// Adds the funnels that are saved in the store.
-async fn check_store(config: &Config, stream: Option<&Stream>, funnels: &mut Vec<Arc<Funnel>>) -> Result<String> {
+/// Describes the first topic, if all can be read.
+fn check_topics(settings: &kafka::Settings, findings: &mut Findings) -> Option<kafka::TopicDescription> {
+    let client = findings.of("kafka", settings.check_topics().and_then(|()| kafka::Topics::new(settings)))?;
+    let mut all = Vec::new();
+    for topic in settings.topics() {
+        let described = findings.of("kafka", client.describe(topic))?;
+        findings.ok("kafka", format!("topic {topic} has {} partitions", described.partitions));
+        match kafka::TopicConfig::fetch(settings, topic) {
+            Ok(config) => _ = findings.of("kafka", config.refuse_compacted()),
+            Err(error) => findings.warn("kafka", format!("{error:#}")),
+        }
+        all.push(described);
+    }
+    all.into_iter().next()
+}
+
+fn check_exchange(config: &Config, partitions: u32, needed_because: Option<&str>, findings: &mut Findings) {
+    let Some(reason) = needed_because else {
+        return findings
+            .ok("exchange", "not needed: each sampled event is in its user's partition, and none links ids");
+    };
+    let found = node::check_exchange(&config.kafka, partitions, config.store.keep_checkpoints.0);
+    findings.report("exchange", found.map(|found| format!("needed, since {reason}; {found}")));
+}
+
+/// Adds the funnels that are saved in the store, and gives `stream` the store's number of partitions.
+async fn check_store(config: &Config, stream: Option<&mut Stream>, funnels: &mut Vec<Arc<Funnel>>) -> Result<String> {
     if config.store.url.is_none() && !config.live.state_dir.exists() {
         return Ok(format!("will be made in {}", config.live.state_dir.display()));
     }
@@ -85,8 +111,11 @@ async fn check_store(config: &Config, stream: Option<&Stream>, funnels: &mut Vec
     objects.check_conditional_writes().await?;
     let name = objects.to_string();
     let Some(store) = Store::find(objects).await? else { return Ok(format!("{name} is writable, and new")) };
-    if let Some(conflict) = stream.and_then(|stream| store.stream().conflict(stream)) {
-        anyhow::bail!("{name}: {conflict}");
+    if let Some(stream) = stream {
+        if let Some(conflict) = store.stream().conflict(stream) {
+            anyhow::bail!("{name}: {conflict}");
+        }
+        stream.partitions = store.partitions();
     }
     let saved = Catalog::open(&store, None).await?.current();
     let others: Vec<_> = saved.all().filter(|one| funnels.iter().all(|known| known.key != one.key)).cloned().collect();

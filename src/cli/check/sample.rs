@@ -1,19 +1,19 @@
-//! What some real records show: rejections, steps that match nothing, and users split across partitions.
+//! What some real records show: rejections, steps that match nothing, and whether the exchange is needed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::findings::Findings;
 use super::mapping::MappingCheck;
 use crate::cli::config::Config;
 use crate::decode::{Decoder, Record, Unavailable, each_field};
 use crate::files::{Files, InputFile, Report};
-use crate::kafka::{self, Start};
-use crate::live::UserSample;
+use crate::kafka;
+use crate::live::PartitionerFit;
 use crate::matching::{Matched, Plan};
 use crate::model::{Funnel, Query, Vocabulary};
 
@@ -29,14 +29,16 @@ pub struct RecordSample {
     /// By funnel, a bit for each step that some event matched.
     matched_steps: Vec<u32>,
     vocabularies: BTreeMap<String, Vocabulary>,
-    /// By partition.
-    users: BTreeMap<u32, BTreeSet<u64>>,
+    /// Of the store.
+    partitions: u32,
+    fit: PartitionerFit,
+    has_links: bool,
     unavailable: Option<Unavailable>,
 }
 
 impl RecordSample {
     /// The newest records of each partition, or the first of each file.
-    pub fn take(config: &Config, funnels: Vec<Arc<Funnel>>) -> Result<Self> {
+    pub fn take(config: &Config, funnels: Vec<Arc<Funnel>>, partitions: u32) -> Result<Self> {
         let plan = Plan::new(funnels);
         let mut sample = Self {
             decoder: Decoder::new(&config.events, &plan.fields)?,
@@ -44,13 +46,17 @@ impl RecordSample {
             mapping: MappingCheck::new(&config.events),
             matched_steps: vec![0; plan.funnels.len()],
             vocabularies: BTreeMap::new(),
-            users: BTreeMap::new(),
+            partitions,
+            fit: PartitionerFit::default(),
+            has_links: false,
             unavailable: None,
             plan,
         };
         if config.kafka.brokers.is_some() {
-            kafka::sample(&config.kafka, Start::Latest, RECORDS_PER_PARTITION, |partition, offset, record| {
-                sample.add(partition, record, &|| format!("offset {offset} of partition {partition}"));
+            kafka::sample(&config.kafka, RECORDS_PER_PARTITION, |partition, offset, record| {
+                sample.add(partition, record, &|| {
+                    format!("offset {offset} of partition {partition} of topic {}", record.topic)
+                });
             })?;
         }
         let file_count = InputFile::all(&config.live.files)?.len().min(MAX_FILES);
@@ -77,7 +83,8 @@ impl RecordSample {
                 Err(reason) => return self.report.reject(reason, record.value, || (0, place())),
             };
             self.report.accept(event);
-            self.users.entry(partition).or_default().insert(event.user_key().0);
+            self.fit.add(event.user, partition, self.partitions);
+            self.has_links |= !event.links.is_empty();
             let vocabulary = self.vocabularies.entry(event.tenant.to_owned()).or_default();
             vocabulary.add_event_type(event.event_type);
             each_field(&String::from_utf8_lossy(event.body), &mut |path, _| _ = vocabulary.add_field(path));
@@ -88,6 +95,19 @@ impl RecordSample {
             }
         });
         self.unavailable = decoded.err().or(self.unavailable.take());
+    }
+
+    /// Why partitions would send each other messages, if they would.
+    pub fn needs_exchange(&self) -> Option<&'static str> {
+        if !self.fit.is_perfect() {
+            Some("the records are not keyed by user")
+        } else if self.has_links {
+            Some("events link anonymous ids to users")
+        } else if self.plan.funnels.iter().any(|planned| planned.unit.is_some() && planned.funnel.is_live()) {
+            Some("a live funnel has `aggregate_by`")
+        } else {
+            None
+        }
     }
 
     pub fn report(self, findings: &mut Findings) {
@@ -105,16 +125,6 @@ impl RecordSample {
         findings.ok("events", format!("{accepted} of {total} sampled are accepted"));
         for warning in self.report.warnings() {
             findings.warn("events", warning);
-        }
-
-        let (partitions, users): (Vec<&u32>, Vec<Vec<u64>>) =
-            self.users.iter().map(|(partition, users)| (partition, Vec::from_iter(users.iter().copied()))).unzip();
-        if partitions.len() > 1 {
-            let split = UserSample::overlap(users.iter().map(Vec::as_slice)).map(|(first, second)| {
-                let (first, second) = (partitions[first], partitions[second]);
-                anyhow!("users are split, as across partitions {first} and {second}: key the records by user")
-            });
-            findings.report("partitions", split.map_or(Ok("each sampled user is on one".to_owned()), Err));
         }
 
         let mut all_match = !self.plan.funnels.is_empty();

@@ -9,13 +9,21 @@ use rocksdb::MergeOperands;
 use rocksdb::compaction_filter::{CompactionFilter, Decision};
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
 
-use super::key::{CELL, Key, TIMER, TOTALS, USER};
-use crate::live::{cells, user};
+use super::key::{CELL, Key, LOG, TIMER, TOTALS};
 use crate::model::{DAY, Millis};
 
-/// What the state no longer needs, as of one spill. It takes effect when that spill lands and not before, so a
-/// checkpoint never lacks something that its own offset still needs.
-#[derive(Debug)]
+/// How values are shortened. Each gives `None` for one that is good as it is.
+#[derive(Debug, Clone, Copy)]
+pub struct ValueCompactors {
+    /// Takes the horizon.
+    pub log: fn(&[u8], Millis) -> Option<Vec<u8>>,
+    /// Takes whether this is a purge.
+    pub cell: fn(&[u8], bool) -> Option<Vec<u8>>,
+}
+
+/// What the state no longer needs, as of one flush. It takes effect when that flush is ingested and not before, so a
+/// checkpoint never lacks something that its own offsets still need.
+#[derive(Debug, Clone)]
 pub struct Expiry {
     pub horizon: Millis,
     /// Timers before this have fired.
@@ -25,51 +33,60 @@ pub struct Expiry {
     pub next_activation: u32,
 }
 
-impl Expiry {
+/// The rules in force.
+#[derive(Debug, Clone)]
+pub(super) struct CompactionRules {
+    compactors: ValueCompactors,
+    pub expiry: Expiry,
+    /// Leave no trace of what was erased, whatever that costs.
+    pub purge: bool,
+}
+
+impl CompactionRules {
+    pub fn new(compactors: ValueCompactors) -> Self {
+        let nothing =
+            Expiry { horizon: Millis::MIN, passed: Millis::MIN, activations: Arc::default(), next_activation: 0 };
+        Self { compactors, expiry: nothing, purge: false }
+    }
+
     /// A shorter form of a value, if it has one.
-    pub(super) fn shorten(&self, kind: u8, value: &[u8]) -> Option<Vec<u8>> {
+    pub fn shorten(&self, kind: u8, value: &[u8]) -> Option<Vec<u8>> {
         match kind {
-            USER => user::tidy(value, self.horizon),
-            CELL => cells::condense(value),
+            LOG => (self.compactors.log)(value, self.expiry.horizon),
+            CELL => (self.compactors.cell)(value, self.purge),
             _ => None,
         }
     }
 
     fn is_expired(&self, key: Key) -> bool {
-        let (activation, day) = key.place();
+        let Expiry { horizon, passed, activations, next_activation } = &self.expiry;
+        let (activation, day) = key.cell_id();
         match key.0 {
             // In every zone, a day starts before its UTC namesake ends.
-            CELL | TOTALS if (Millis::from(day.0) + 1) * DAY <= self.horizon => true,
-            CELL | TOTALS => activation < self.next_activation && !self.activations.contains(&activation),
-            TIMER => key.deadline() < self.passed,
+            CELL | TOTALS if (Millis::from(day.0) + 1) * DAY <= *horizon => true,
+            CELL | TOTALS => activation < *next_activation && !activations.contains(&activation),
+            TIMER => key.deadline() < *passed,
             _ => false,
         }
     }
 }
 
-/// The expiry of the last spill that landed.
+/// The rules, as RocksDB's threads see them.
 #[derive(Debug, Clone)]
-pub(super) struct Current(pub Arc<RwLock<Arc<Expiry>>>);
+pub(super) struct SharedRules(pub Arc<RwLock<CompactionRules>>);
 
-impl Current {
-    pub fn new() -> Self {
-        let nothing =
-            Expiry { horizon: Millis::MIN, passed: Millis::MIN, activations: Arc::default(), next_activation: 0 };
-        Self(Arc::new(RwLock::new(Arc::new(nothing))))
-    }
-
+impl SharedRules {
     pub fn merge(&self, key: &[u8], base: Option<&[u8]>, operands: &MergeOperands) -> Vec<u8> {
         let joined = base.into_iter().chain(operands).collect::<Vec<_>>().concat();
-        let expiry = self.0.read().clone();
-        expiry.shorten(key[0], &joined).unwrap_or(joined)
+        self.0.read().shorten(key[0], &joined).unwrap_or(joined)
     }
 }
 
-impl CompactionFilterFactory for Current {
-    type Filter = Filter;
+impl CompactionFilterFactory for SharedRules {
+    type Filter = ExpiryFilter;
 
-    fn create(&mut self, _: CompactionFilterContext) -> Filter {
-        Filter { expiry: self.0.read().clone(), changed: Vec::new() }
+    fn create(&mut self, _: CompactionFilterContext) -> ExpiryFilter {
+        ExpiryFilter { rules: self.0.read().clone(), changed: Vec::new() }
     }
 
     fn name(&self) -> &CStr {
@@ -77,17 +94,17 @@ impl CompactionFilterFactory for Current {
     }
 }
 
-pub(super) struct Filter {
-    expiry: Arc<Expiry>,
+pub(super) struct ExpiryFilter {
+    rules: CompactionRules,
     changed: Vec<u8>,
 }
 
-impl CompactionFilter for Filter {
+impl CompactionFilter for ExpiryFilter {
     fn filter(&mut self, _level: u32, key: &[u8], value: &[u8]) -> Decision {
-        if value.is_empty() || self.expiry.is_expired(Key::from_bytes(key)) {
+        if value.is_empty() || self.rules.is_expired(Key::from_bytes(key)) {
             return Decision::Remove;
         }
-        let Some(shorter) = self.expiry.shorten(key[0], value) else { return Decision::Keep };
+        let Some(shorter) = self.rules.shorten(key[0], value) else { return Decision::Keep };
         if shorter.is_empty() {
             return Decision::Remove;
         }

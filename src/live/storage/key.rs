@@ -6,21 +6,26 @@ pub(super) const CELL: u8 = b'c';
 pub(super) const SINGLE: u8 = b'm';
 pub(super) const TIMER: u8 = b'o';
 pub(super) const TOTALS: u8 = b't';
-pub(super) const USER: u8 = b'u';
+pub(super) const LOG: u8 = b'u';
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub(super) u8, u64, u64);
 
 impl Key {
-    pub(super) const SPILL: Self = Self(SINGLE, 0, 0);
+    pub(super) const FLUSH: Self = Self(SINGLE, 0, 0);
     pub const PROGRESS: Self = Self(SINGLE, 0, 1);
     pub const ACTIVATIONS: Self = Self(SINGLE, 0, 2);
     pub const DICTIONARY: Self = Self(SINGLE, 0, 3);
     pub const FACTS: Self = Self(SINGLE, 0, 4);
 
     #[inline]
-    pub fn user(user: UserKey) -> Self {
-        Self(USER, user.0, user.1)
+    pub fn log(subject: UserKey) -> Self {
+        Self(LOG, subject.0, subject.1)
+    }
+
+    /// The subject of a log.
+    pub fn subject(self) -> UserKey {
+        UserKey(self.1, self.2)
     }
 
     pub fn cell(activation: u32, day: Day) -> Self {
@@ -36,11 +41,11 @@ impl Key {
     }
 
     /// The activation and day of a cell or its totals.
-    pub fn place(self) -> (u32, Day) {
+    pub fn cell_id(self) -> (u32, Day) {
         (self.1 as u32, Day(signed(self.2) as i32))
     }
 
-    pub(super) fn deadline(self) -> Millis {
+    pub fn deadline(self) -> Millis {
         signed(self.1)
     }
 

@@ -1,9 +1,9 @@
-//! Writes that wait in memory for the next spill.
+//! Writes that wait in memory for the next flush.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Key;
+use super::key::Key;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Op {

@@ -1,98 +1,87 @@
 //! A live answer: survey the partitions for the clock and the watermark, then ask each for its counts and add them up.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::doubts::{self, Reach};
-use crate::live::{Partial, Question};
+use backon::{ConstantBuilder, Retryable};
+
+use super::inexact::{self, KnownEvents};
+use crate::live::{Inexactness, RollupAnswer, RollupQuery};
 use crate::model::{CohortBy, CountBy, Funnel, Query};
-use crate::node::context::Context;
-use crate::node::peers::{Ask, Said};
-use crate::node::status::Survey;
-use crate::node::{Error, status};
+use crate::node::cluster::ClusterStatus;
+use crate::node::error::Error;
+use crate::node::handle::Node;
 use crate::rollup::{Freshness, Response, Selection};
 
-/// How long a query waits for every partition to take up a funnel that was saved a moment ago.
-const ACTIVATION_PATIENCE: Duration = Duration::from_secs(5);
+const JUST_CHANGED: &str = "The funnel has just changed, and not every partition counts this version.";
 
-pub enum Live {
+pub enum LiveAnswer {
     Answer(Box<Response>),
     /// Rollups cannot answer, or not exactly, and why.
     Cannot(String),
     Unavailable(String),
 }
 
-impl Context {
+impl Node {
     /// With `must_be_exact`, an answer that might differ from the batch path's is not given.
     pub(super) async fn answer_live(
-        self: &Arc<Self>,
+        &self,
         funnel: &Funnel,
         query: &Query,
-        survey: &Survey,
+        survey: &ClusterStatus,
         must_be_exact: bool,
-    ) -> Result<Live, Error> {
+    ) -> Result<LiveAnswer, Error> {
         let now = crate::now();
         let selection = Selection::new(funnel, query, survey.as_of(), now)?;
-        let watermark = survey.standings().filter_map(|standing| standing.watermark).max();
-        let question = match Question::new(funnel, query, selection, watermark) {
-            Ok(question) => question,
-            Err(why) => return Ok(Live::Cannot(why)),
+        let watermark = survey.reports().filter_map(|report| report.watermark).max();
+        let asked = match RollupQuery::new(funnel, query, selection, watermark) {
+            Ok(asked) => asked,
+            Err(why) => return Ok(LiveAnswer::Cannot(why)),
         };
-        let partial = match survey.unanswered() {
+        let gathered = match survey.unanswered() {
             Some(why) => Err(why),
-            None => self.gather(&question).await,
+            None => self.gather(&asked).await,
         };
-        let Partial { tally, caveats } = match partial {
-            Ok(partial) => partial,
-            Err(why) => return Ok(Live::Unavailable(why)),
+        let answer = match gathered {
+            Ok(answer) => answer,
+            Err(why) => return Ok(LiveAnswer::Unavailable(why)),
         };
 
-        let reach = Reach {
-            oldest: survey.standings().filter_map(|standing| standing.oldest).min(),
+        let events = KnownEvents {
+            oldest: survey.reports().filter_map(|report| report.oldest).min(),
             imported: self.batch.imported_span(&funnel.key.tenant),
         };
-        let mut doubts = doubts::of(funnel, &selection, &caveats, &reach);
-        let has_whole_days = question.has_whole_days(funnel) && !caveats.cuts_a_day;
+        let mut warnings = inexact::warnings(funnel, &selection, &answer, &events);
+        let has_whole_days = asked.has_whole_days(funnel) && !answer.inexact.contains(&Inexactness::CutsADay);
         if query.count_by == CountBy::Users && !has_whole_days {
-            doubts.push("Users include some who entered after the range's end, on clocks that run fast.".to_owned());
+            warnings.push("Users include some who entered after the range's end, on clocks that run fast.".to_owned());
         }
-        if must_be_exact && !doubts.is_empty() {
-            return Ok(Live::Cannot(doubts.swap_remove(0)));
+        if must_be_exact && !warnings.is_empty() {
+            return Ok(LiveAnswer::Cannot(warnings.swap_remove(0)));
         }
-        let mut response = match Response::new(funnel, query, &selection, &tally, Freshness::Realtime, now) {
+        let mut response = match Response::new(funnel, query, &selection, &answer.tally, Freshness::Realtime, now) {
             Ok(response) => response,
-            Err(too_large) => return Ok(Live::Cannot(too_large.problem)),
+            Err(too_large) => return Ok(LiveAnswer::Cannot(too_large.problem)),
         };
         if query.count_by == CountBy::Entries && (!has_whole_days || query.cohort_by == Some(CohortBy::EntryHour)) {
             response.keep_entries_only(!has_whole_days);
         }
-        response.warnings = survey.warnings().into_iter().chain(survey.gap(selection.start)).chain(doubts).collect();
-        Ok(Live::Answer(Box::new(response)))
+        response.warnings =
+            survey.catching_up().into_iter().chain(survey.gap(selection.start)).chain(warnings).collect();
+        Ok(LiveAnswer::Answer(Box::new(response)))
     }
 
-    /// A missing partition is never read as zero.
-    async fn gather(self: &Arc<Self>, question: &Question) -> Result<Partial, String> {
-        let (ask, began) = (Ask::Counts(Box::new(question.clone())), Instant::now());
-        loop {
-            let replies = self.ask_all(&ask).await;
-            status::unanswered(&replies).map_or(Ok(()), Err)?;
-            let counts = |(_, said)| if let Said::Counts(partial) = said { partial } else { None };
-            let partials: Option<Vec<_>> = replies.into_iter().flatten().map(counts).collect();
-            let merged = partials.into_iter().flatten().reduce(|mut all, partial| {
-                all.merge(partial);
+    /// Waits up to five seconds for every partition to take up a funnel that was saved a moment ago.
+    async fn gather(&self, query: &RollupQuery) -> Result<RollupAnswer, String> {
+        let ask = || async {
+            let answers: Option<Vec<_>> = self.cluster.rollups(query).await?.into_iter().collect();
+            let merged = answers.into_iter().flatten().reduce(|mut all, answer| {
+                all.merge(answer);
                 all
             });
-            let is_current =
-                self.catalog.current().get(&question.funnel).is_some_and(|f| f.version == question.version);
-            match merged {
-                Some(partial) => return Ok(partial),
-                None if is_current && began.elapsed() < ACTIVATION_PATIENCE => {
-                    tokio::time::sleep(Duration::from_millis(50)).await
-                }
-                None => {
-                    return Err("The funnel has just changed, and not every partition counts this version.".to_owned());
-                }
-            }
-        }
+            merged.ok_or_else(|| JUST_CHANGED.to_owned())
+        };
+        let is_current = || self.catalog().current().get(&query.funnel).is_some_and(|it| it.version == query.version);
+        let retries = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(100);
+        ask.retry(retries).when(|why| why == JUST_CHANGED && is_current()).await
     }
 }
