@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::config::ConfigArgs;
 use super::output::say_fields_taken;
 use super::progress::with_bar;
-use crate::files::{Files, Reading, Sink};
+use crate::files::{Files, ReadOptions, Sink};
 use crate::history::{Import, ImportWriter, format_1_clock, read_own_file};
 use crate::model::{Event, rfc3339};
 use crate::store::Objects;
@@ -57,11 +57,11 @@ pub fn run(args: Args) -> Result<()> {
         Ok(())
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let reading = Reading { fields: &[], bodies: true, threads, progress: &progress, read_own_file };
+    let options = ReadOptions { fields: &[], bodies: true, threads, progress: &progress, read_own_file };
     let imported = with_bar(
         || f64::from_bits(share.load(Relaxed)),
         || {
-            let report = files.read(&reading, |_| Ok(None), || Ok(import.writer()))?;
+            let report = files.read(&options, |_| Ok(None), || Ok(import.writer()))?;
             ensure!(report.accepted > 0, "the input holds no events");
             Ok((report, runtime.block_on(import.commit())?))
         },

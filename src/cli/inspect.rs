@@ -12,7 +12,7 @@ use super::output::{json, print};
 use crate::batch::{Archive, Inspection, Limits};
 use crate::catalog::{Catalog, read_funnels};
 use crate::decode;
-use crate::files::{Files, Reading, Sink};
+use crate::files::{Files, ReadOptions, Sink};
 use crate::history::{ClaimVisitor, History, RecordPosition, StoredEvent, read_own_file};
 use crate::model::{Event, Millis, UserKey};
 use crate::store::{Objects, Store};
@@ -83,11 +83,16 @@ struct FileArchive<'a> {
 impl FileArchive<'_> {
     /// VisitingSink the tenant's events, and gives the clock of all.
     fn read(&self, bodies: bool, visit: &(dyn Fn(&Event<'_>) -> Result<()> + Sync)) -> Result<Option<Millis>> {
-        let reading =
-            Reading { fields: &[], bodies, threads: Limits::default().threads, progress: &|_| Ok(()), read_own_file };
+        let options = ReadOptions {
+            fields: &[],
+            bodies,
+            threads: Limits::default().threads,
+            progress: &|_| Ok(()),
+            read_own_file,
+        };
         let all = Mutex::new(None);
         let sink = || Ok(VisitingSink { tenant: self.tenant, visit, clock: None, all: &all });
-        Files::open(&self.paths, self.settings)?.read(&reading, |_| Ok(None), sink)?;
+        Files::open(&self.paths, self.settings)?.read(&options, |_| Ok(None), sink)?;
         Ok(all.into_inner())
     }
 }

@@ -1,6 +1,6 @@
 //! The flags that say where events keep their parts.
 
-use crate::decode::{Envelope, Preset, Settings, TimeFormat};
+use crate::decode::{ConnectorEnvelope, Preset, Settings, TimeFormat};
 use crate::model::OneOrMany;
 
 /// Each overrides its key of `[events]`.
@@ -14,7 +14,7 @@ pub struct MappingArgs {
     preset: Option<Preset>,
     /// What a connector has put around each event. In files it is usually recognised.
     #[arg(long, value_enum, ignore_case = true)]
-    envelope: Option<Envelope>,
+    envelope: Option<ConnectorEnvelope>,
     /// The user's id.
     #[arg(long, value_name = "F")]
     user_field: Vec<String>,

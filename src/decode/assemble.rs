@@ -6,7 +6,7 @@ use super::fields::FieldLookup;
 use super::json;
 use super::mapping::{Admitted, Mapping, RecordTimes};
 use super::shape::CopyRule;
-use super::time::Times;
+use super::time::TimeParser;
 use crate::model::identity::{IDENTIFY_TYPES, Id, Links, Merge};
 use crate::model::{Event, Millis, Rejection};
 
@@ -268,6 +268,6 @@ impl Assembler {
                 received.zip(age).map(|(received, age)| received - Millis::from(age))
             }
         };
-        Ok((stated, corrected.and_then(Times::readable).or(stated)))
+        Ok((stated, corrected.and_then(TimeParser::readable).or(stated)))
     }
 }

@@ -94,7 +94,11 @@ fn configure_library() {
 /// has the same encoding, so that a text that is no UUID does not spoil its event. `uuids` numbers those records.
 fn loosen(schema: &mut Json, uuids: &mut usize) {
     match schema {
-        Json::Array(members) => members.iter_mut().for_each(|member| loosen(member, uuids)),
+        Json::Array(members) => {
+            for member in members {
+                loosen(member, uuids);
+            }
+        }
         Json::Object(keys) => {
             keys.retain(|key, _| !matches!(key.as_str(), "default" | "aliases" | "order" | "doc"));
             for (key, inner) in keys.iter_mut() {
@@ -102,7 +106,9 @@ fn loosen(schema: &mut Json, uuids: &mut usize) {
                     ("fields", Json::Array(fields)) => {
                         for field in fields {
                             // Beside a field's type, as opposed to within it, a logical type means nothing.
-                            field.as_object_mut().map(|field| field.remove("logicalType"));
+                            if let Some(keys) = field.as_object_mut() {
+                                keys.remove("logicalType");
+                            }
                             loosen(field, uuids);
                         }
                     }

@@ -10,7 +10,7 @@ use super::mapping::Mapping;
 use super::registry::{SchemaDecoder, Unavailable};
 use super::settings::Settings;
 use super::snowplow::{self, is_enriched_tsv};
-use super::time::Times;
+use super::time::TimeParser;
 use super::unpack;
 use crate::model::{Event, Millis, Rejection};
 
@@ -96,7 +96,7 @@ impl Decoder {
             }
             value => text(value).map(|json| json.trim_start_matches('\u{feff}')),
         };
-        let arrival = ArrivalTimes { record_time: record.time.and_then(Times::readable), now };
+        let arrival = ArrivalTimes { record_time: record.time.and_then(TimeParser::readable), now };
         if let Err(rejection) = json.and_then(|json| decoder.record(json, arrival, &mut emit)) {
             emit(Err(rejection));
         }

@@ -37,7 +37,11 @@ impl Settings {
             let name = preset.as_str().unwrap_or_default();
             let name = defaults["same_as"][name].as_str().unwrap_or(name);
             match defaults["presets"][name].as_object() {
-                Some(changes) => changes.iter().for_each(|(key, value)| shape[key] = value.clone()),
+                Some(changes) => {
+                    for (key, value) in changes {
+                        shape[key] = value.clone();
+                    }
+                }
                 None => shape["preset"] = json!(name),
             }
         }

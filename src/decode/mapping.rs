@@ -7,7 +7,7 @@ use jiff::tz::TimeZoneDatabase;
 
 use super::settings::Settings;
 use super::shape::{CopyRule, Shape};
-use super::time::Times;
+use super::time::TimeParser;
 use crate::model::identity::Id;
 use crate::model::{Millis, Rejection, check_id};
 
@@ -33,7 +33,7 @@ pub struct Admitted<S, T> {
 #[derive(Debug, Clone)]
 pub struct Mapping {
     pub shape: Arc<Shape>,
-    pub times: Times,
+    pub times: TimeParser,
     /// See [`Settings::format_1_clock`]. Set only where the rule has changed since.
     pub(super) format_1_copies: Option<(Vec<String>, Millis)>,
     max_clock_skew: Millis,
@@ -54,7 +54,7 @@ impl Mapping {
         Ok(Self {
             format_1_copies: format_1_clock.map(|clock| (settings.format_1_timestamp(), clock)),
             shape: Arc::new(shape),
-            times: Times::new(settings.time_format.clone(), zone.transpose().context("events.timezone")?),
+            times: TimeParser::new(settings.time_format.clone(), zone.transpose().context("events.timezone")?),
             max_clock_skew: settings.max_clock_skew.0,
             placeholders: Arc::new(Placeholders::new(&settings.placeholders())),
         })

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::preset::Preset;
 use super::registry;
-use super::shape::{Envelope, Shape};
+use super::shape::{ConnectorEnvelope, Shape};
 use super::time::TimeFormat;
 use crate::model::{Duration, HOUR, Millis, OneOrMany};
 
@@ -36,7 +36,7 @@ pub struct Settings {
     /// The vendor whose shape the events have.
     pub preset: Option<Preset>,
     /// What a connector has put around each event: `connect` or `debezium`.
-    pub envelope: Option<Envelope>,
+    pub envelope: Option<ConnectorEnvelope>,
     /// The tenant. Without a preset, `tenant_id`.
     pub tenant_field: Option<OneOrMany>,
     /// The tenant of events that name none; `default` if left out.
@@ -119,7 +119,7 @@ impl Default for Settings {
 impl Settings {
     pub fn shape(&self) -> Shape {
         let mut shape = self.preset.map_or_else(Shape::standard, Preset::shape);
-        if self.envelope == Some(Envelope::Debezium) {
+        if self.envelope == Some(ConnectorEnvelope::Debezium) {
             // A snapshot or an update sends a row again, and its key shows that.
             shape.id.push("id".to_owned());
         }

@@ -13,7 +13,7 @@ pub const CORRECTED_TIMESTAMP: &str = "corrected_timestamp";
 /// What a connector puts around each event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Envelope {
+pub enum ConnectorEnvelope {
     /// Kafka Connect's JSON with schemas: the event is `payload`.
     Connect,
     /// Debezium's change events, with schemas or without: the event is the row `after` the change.
@@ -50,7 +50,7 @@ pub struct Shape {
     pub aliases: BTreeMap<String, String>,
     /// Set where the user field holds anonymous ids too, behind this prefix.
     pub anonymous_prefix: Option<&'static str>,
-    pub envelope: Option<Envelope>,
+    pub envelope: Option<ConnectorEnvelope>,
     /// The keys under which a record may hold its event, or a list of events.
     pub events: Vec<String>,
     /// One of those, beside which a record has the event's `timestamp` as the server has corrected it.
@@ -82,8 +82,8 @@ impl Shape {
     pub(super) fn envelope_keys(&self) -> &'static [&'static str] {
         match self.envelope {
             None => &[],
-            Some(Envelope::Connect) => &["payload"],
-            Some(Envelope::Debezium) => &["payload", "after"],
+            Some(ConnectorEnvelope::Connect) => &["payload"],
+            Some(ConnectorEnvelope::Debezium) => &["payload", "after"],
         }
     }
 

@@ -60,7 +60,7 @@ impl TimeFormat {
     /// What the times of one file show together and no single one does. The error asks the user.
     pub fn of(texts: &[String]) -> Result<Self, String> {
         let read = |format: Self| {
-            let times = Times::new(format, None);
+            let times = TimeParser::new(format, None);
             texts.iter().map(|text| times.read(text)).collect::<Vec<_>>()
         };
         let plain = read(Self::Auto);
@@ -132,7 +132,7 @@ impl From<TimeFormat> for String {
 
 /// One for each thread.
 #[derive(Debug, Clone)]
-pub struct Times {
+pub struct TimeParser {
     format: TimeFormat,
     /// Of times that name none. `None` is UTC.
     zone: Option<TimeZone>,
@@ -140,7 +140,7 @@ pub struct Times {
     last_date: Cell<([u8; 10], Millis)>,
 }
 
-impl Times {
+impl TimeParser {
     pub fn new(format: TimeFormat, zone: Option<TimeZone>) -> Self {
         Self { format, zone, last_date: Cell::new((*b"1970-01-01", 0)) }
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::field_name::is_among;
 use super::json::{self, Object};
-use super::shape::{CORRECTED_TIMESTAMP, Envelope, Shape};
+use super::shape::{CORRECTED_TIMESTAMP, ConnectorEnvelope, Shape};
 use crate::model::Rejection;
 
 /// Bounds the work of copying a record's shared keys to each of its events.
@@ -56,14 +56,14 @@ pub fn unpack(shape: &Shape, record: &str, mut each: impl FnMut(Result<&str, Rej
 }
 
 /// What a connector's envelope holds; a record that has none stays as it is. `None` for a tombstone or a deletion.
-fn without_envelope(envelope: Option<Envelope>, record: &str) -> Option<Cow<'_, str>> {
+fn without_envelope(envelope: Option<ConnectorEnvelope>, record: &str) -> Option<Cow<'_, str>> {
     let Some(envelope) = envelope else { return Some(record.into()) };
     let payload = match json::members(record).find(|(key, _)| key == "payload") {
         Some((_, "null")) => return None,
         Some((_, payload)) => structure(payload).unwrap_or(record.into()),
         None => record.into(),
     };
-    let operation = json::find(&payload, "op").filter(|_| envelope == Envelope::Debezium);
+    let operation = json::find(&payload, "op").filter(|_| envelope == ConnectorEnvelope::Debezium);
     let row = match operation {
         None => return Some(payload.into_owned().into()),
         // Deletions, truncations and messages.

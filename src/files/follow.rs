@@ -20,7 +20,7 @@ use super::chunks::{Ending, FileChunk};
 use super::input_file::InputFile;
 use super::layout::{FileFormat, FileLayout};
 use super::reader::{FileReader, Opened};
-use super::recognise::Hints;
+use super::recognise::{Hints, NamedFields};
 use super::stream::{self, Content};
 use crate::decode::{Record, Settings};
 use crate::model::Millis;
@@ -273,7 +273,15 @@ fn open(input: &InputFile, settings: &Settings, ending: Ending) -> Result<Opened
             Err(error) if reader.layout.format == FileFormat::Lines => tracing::warn!("{error:#}"),
             Err(error) => return Err(error),
             Ok(()) if reader.recognition.is_empty() => {}
-            Ok(()) => tracing::info!("{input}: {}", reader.recognition),
+            Ok(()) => {
+                tracing::info!("{input}: {}", reader.recognition);
+                // The field may yet occur, so this cannot be the error that it is for a whole file.
+                let mut named = NamedFields::of(settings);
+                named.note_found(&reader.recognition);
+                if let Err(error) = named.check() {
+                    tracing::warn!("{input}: so far {error:#}");
+                }
+            }
         }
         for warning in &reader.recognition.warnings {
             tracing::warn!("{input}: {warning}");

@@ -24,7 +24,8 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 const GLOB: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 /// What lies beside exports and is not one.
-const NOT_EVENTS: [&str; 7] = ["md", "crc", "tmp", "part", "md5", "sha256", "toml"];
+const NOT_EVENTS: [&str; 8] = ["md", "pdf", "crc", "tmp", "part", "md5", "sha256", "toml"];
+const NOTES: [&str; 2] = ["readme", "license"];
 /// Stands between the name of an archive and that of a file in it.
 const WITHIN: &str = "!/";
 /// Each request ends well within the client's time-out, however large the object is.
@@ -115,7 +116,7 @@ impl InputFile {
             Location::File(path) | Location::Pipe(path) => Box::new(File::open(path)?),
             Location::Stdin => Box::new(io::stdin()),
             Location::Member(_, member) => Box::new(member.extract()?),
-            Location::Object(store, meta) => Box::new(Download::new(Arc::clone(store), (**meta).clone())),
+            Location::Object(store, meta) => Box::new(ObjectDownload::new(Arc::clone(store), (**meta).clone())),
         })
     }
 }
@@ -165,8 +166,9 @@ fn walk(path: &Path, files: &mut Vec<InputFile>) -> Result<()> {
 
 /// Spark and its like mark their own files with `_` or `.`.
 fn may_hold_events(name: &str) -> bool {
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    !name.starts_with(['.', '_']) && !NOT_EVENTS.iter().any(|other| other.eq_ignore_ascii_case(extension))
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    let is_one_of = |text: &str, names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(text));
+    !name.starts_with(['.', '_']) && !is_one_of(extension, &NOT_EVENTS) && !is_one_of(stem, &NOTES)
 }
 
 async fn objects(scheme: &str, rest: &str) -> Result<Vec<InputFile>> {
@@ -203,12 +205,12 @@ fn wait_for<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Reads an object in ranges, a few ahead. It fails if the object is replaced meanwhile.
-struct Download {
+struct ObjectDownload {
     ranges: BoxStream<'static, io::Result<Bytes>>,
     current: Bytes,
 }
 
-impl Download {
+impl ObjectDownload {
     fn new(store: Arc<dyn ObjectStore>, object: ObjectMeta) -> Self {
         let starts = (0..object.size).step_by(RANGE_BYTES as usize);
         let fetch = move |start: u64| {
@@ -223,7 +225,7 @@ impl Download {
     }
 }
 
-impl Read for Download {
+impl Read for ObjectDownload {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.is_empty() {
             self.current = wait_for(self.ranges.try_next())?.unwrap_or_default();

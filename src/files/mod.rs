@@ -33,6 +33,6 @@ pub use input_file::InputFile;
 pub use reader::FileReader;
 pub use recognise::{FirstRecords, Hints, NamedFields, Recognition, recognise};
 pub use report::Report;
-pub use scan::{Files, Reading, Sink};
+pub use scan::{Files, ReadOptions, Sink};
 pub use spreadsheet::write_rows;
 pub use text::{excerpt, read_text};

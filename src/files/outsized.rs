@@ -3,6 +3,8 @@
 //! It looks at every one of the first events, and then at ever fewer, each of which stands for those skipped. A billion
 //! events cost about a million samples.
 
+use std::cmp::Reverse;
+
 use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -13,7 +15,7 @@ use crate::model::identity::Id;
 const RESOLUTION: u64 = 256;
 /// A prime, so that events in a regular pattern are sampled fairly.
 const MAX_STRIDE: u64 = 1021;
-/// Past this many ids, the rarer half is forgotten.
+/// Past this many ids, half of them are forgotten.
 const MAX_IDS: usize = 4096;
 const MAX_PARTNERS: usize = 1000;
 const MAX_WARNINGS: usize = 5;
@@ -71,7 +73,9 @@ impl IdSample {
             for (id, tally) in other.0 {
                 let own = own.of(&id);
                 own.events += tally.events;
-                tally.partners.into_iter().for_each(|partner| own.add_partner(partner));
+                for partner in tally.partners {
+                    own.add_partner(partner);
+                }
             }
         }
     }
@@ -119,10 +123,9 @@ impl IdTallies {
         let id = excerpt(id.as_bytes());
         if self.0.len() >= MAX_IDS && !self.0.contains_key(&id) {
             let mut tallies: Vec<_> = self.0.drain().collect();
-            let size = |tally: &IdTally| std::cmp::Reverse((tally.partners.len().max(1), tally.events));
-            // A user with no device is kept by events alone, and a device with many users by those.
-            tallies.sort_unstable_by_key(|(_, tally)| std::cmp::Reverse(tally.events));
-            tallies[MAX_IDS / 4..].sort_unstable_by_key(|(_, tally)| size(tally));
+            // A quarter is kept for its events, and another for its partners.
+            tallies.sort_unstable_by_key(|(_, tally)| Reverse(tally.events));
+            tallies[MAX_IDS / 4..].sort_unstable_by_key(|(_, tally)| Reverse((tally.partners.len(), tally.events)));
             tallies.truncate(MAX_IDS / 2);
             self.0.extend(tallies);
         }

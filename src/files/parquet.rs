@@ -13,6 +13,7 @@ use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::chunks::{FileChunk, FilePosition};
+use super::expansion;
 use crate::decode::json::{self, Object};
 use crate::decode::typed;
 
@@ -28,6 +29,9 @@ pub struct ParquetRows {
 impl ParquetRows {
     pub fn open(file: File, skip: u64) -> Result<Self> {
         let footer = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+        // A row counts as a byte, since a run of equal rows is stored as little more than its length.
+        let expanded = footer.row_groups().iter().map(|group| group.total_byte_size().max(group.num_rows()) as u64);
+        expansion::check(expanded.fold(0, u64::saturating_add), expansion::allowance(file.metadata()?.len()))?;
         let options = ArrowReaderOptions::new().with_schema(parquet_schema(&footer)?.into());
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
             file,

@@ -98,7 +98,8 @@ impl FileReader {
         self.first_records(|record| first.push(record));
         let (settings, recognition) = first.recognise(&given, hints).with_context(|| self.file.to_string())?;
         if let FileFormat::Table(table) = &mut self.layout.format {
-            table.id_columns = id_columns(&table.columns, &settings);
+            let seen = table.zero_fractions(self.first.as_ref().map_or(&[], FileChunk::bytes));
+            table.id_columns = id_columns(&table.columns, &settings, |column| seen[column]);
         }
         self.layout.settings = Arc::new(settings);
         self.recognition = recognition;

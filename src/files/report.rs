@@ -104,7 +104,9 @@ impl Report {
         reasons.sort_by_key(|(_, rejected)| std::cmp::Reverse(rejected.count));
         let total = self.total();
         let sentence = |(reason, RejectedRecords { count, example, .. }): (&Rejection, &RejectedRecords)| {
-            let (name, explanation, remedy) = (reason.name(), reason.explanation(), remedy(*reason));
+            let name = reason.name();
+            let explanation = reason.explanation();
+            let remedy = remedy(*reason);
             format!("Rejected {count} of {total} as {name}: {explanation}{remedy}. The first is {example}")
         };
         reasons.into_iter().map(sentence).collect()

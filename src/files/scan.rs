@@ -30,7 +30,7 @@ pub trait Sink: Sized {
 }
 
 /// What a caller wants of the events.
-pub struct Reading<'a> {
+pub struct ReadOptions<'a> {
     pub fields: &'a [String],
     /// Whether each event needs its `body`. Tables are read much faster without.
     pub bodies: bool,
@@ -115,7 +115,7 @@ impl Files {
     /// its report. A file of mostly rejected records is an error, and so is a named field that no file has.
     pub fn read<S: Sink>(
         self,
-        reading: &Reading,
+        options: &ReadOptions,
         divert: impl Fn(&FileReader) -> Result<Option<Report>> + Sync,
         sink: impl Fn() -> Result<S> + Sync,
     ) -> Result<Report> {
@@ -128,14 +128,14 @@ impl Files {
             all: Mutex::default(),
             bytes_read: AtomicU64::new(0),
             failed: AtomicBool::new(false),
-            reading,
+            options,
             now: crate::now(),
         };
         let run = || work.run(&divert, &sink).inspect_err(|_| work.failed.store(true, Relaxed));
         // Offered before the other threads start, or they would find nothing to help with.
         work.take_file(&divert)?;
         std::thread::scope(|scope| {
-            let others: Vec<_> = (1..reading.threads).map(|_| scope.spawn(run)).collect();
+            let others: Vec<_> = (1..options.threads).map(|_| scope.spawn(run)).collect();
             others.into_iter().fold(run(), |all, thread| all.and(thread.join().expect("a reader does not panic")))
         })?;
         let mut all = work.all.into_inner();
@@ -168,7 +168,7 @@ struct ParallelRead<'a> {
     named: Mutex<NamedFields>,
     bytes_read: AtomicU64,
     failed: AtomicBool,
-    reading: &'a Reading<'a>,
+    options: &'a ReadOptions<'a>,
     now: Millis,
 }
 
@@ -237,7 +237,7 @@ impl ParallelRead<'_> {
             0 => 0.0,
             total => (read as f64 / total as f64).min(1.0),
         };
-        (self.reading.progress)(share)
+        (self.options.progress)(share)
     }
 
     fn drain(&self, file: &Mutex<Box<FileReader>>, chunk: &mut FileChunk, sink: &mut impl Sink) -> Result<()> {
@@ -247,11 +247,11 @@ impl ParallelRead<'_> {
             return self.drain_own_file(&mut reader, sink).context(name);
         }
         let FileLayout { format, settings } = reader.layout.clone();
-        let fields = as_spelled(reader.columns(), self.reading.fields).context(name.clone())?;
+        let fields = as_spelled(reader.columns(), self.options.fields).context(name.clone())?;
         drop(reader);
         let mut decoder = Decoder::new(&settings, &fields)?;
         let mut rows = match &format {
-            FileFormat::Table(table) if !self.reading.bodies && !settings.shape().is_packed() => {
+            FileFormat::Table(table) if !self.options.bodies && !settings.shape().is_packed() => {
                 Some(RowDecoder::new(&settings, &table.columns, &fields)?)
             }
             _ => None,
@@ -313,7 +313,7 @@ impl ParallelRead<'_> {
     fn drain_own_file(&self, reader: &mut FileReader, sink: &mut impl Sink) -> Result<()> {
         let mut report = Report::default();
         if let Some(path) = reader.claim_parquet() {
-            (self.reading.read_own_file)(path, self.reading.fields, &mut |event| {
+            (self.options.read_own_file)(path, self.options.fields, &mut |event| {
                 report.accept(event);
                 sink.push(event)
             })?;

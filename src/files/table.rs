@@ -90,6 +90,18 @@ impl CsvTable {
         }
     }
 
+    /// For each column, whether some of these rows have a number such as `7.0` in it.
+    pub fn zero_fractions(&self, rows: &[u8]) -> Vec<bool> {
+        let mut seen = vec![false; self.columns.len()];
+        self.rows(rows, |_, row| {
+            let (text, cells) = row.unwrap_or_default();
+            for (cell, seen) in cells.iter().zip(&mut seen) {
+                *seen |= numbers::zero_fraction(text[cell.clone()].as_bytes()) > 0;
+            }
+        });
+        seen
+    }
+
     /// Files that were joined end to end repeat the header.
     #[inline(always)]
     fn is_header(&self, bytes: &[u8], row: &CsvRow) -> bool {

@@ -104,6 +104,14 @@ fn rotation_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn run_warns_of_a_named_field_that_has_not_occurred() {
+    let scratch = Scratch::new();
+    let path = scratch.write("log", event("a").replace("user_id", "anonymous_id"));
+    let pod = Funneld::run().args(["--events", &path, "--user-field", "uid"]).start();
+    pod.process.wait_for_log("so far no record has the field");
+}
+
+#[test]
 fn run_counts_a_table_as_analyze_does() {
     let scratch = Scratch::new();
     let path = scratch.write("shop.csv.gz", gzip(SHOP.replace("user_id,event_type", "Customer,Action")));

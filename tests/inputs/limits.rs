@@ -104,3 +104,15 @@ fn a_header_is_bounded() {
     capped(format!("user,event,time,{}\n", "x".repeat(2000))).assert_refused("column 4 is over the limit of 1 KiB");
     capped(format!("user,event,time{}\n", ",".repeat(20_000))).assert_refused("limit of 16384 columns");
 }
+
+#[test]
+fn a_parquet_bomb_is_refused() {
+    use parquet::{basic::Compression, file::properties::WriterProperties};
+
+    let text: arrow_array::ArrayRef = std::sync::Arc::new(arrow_array::StringArray::from(vec!["x".repeat(70 << 20)]));
+    let batch = arrow_array::RecordBatch::try_from_iter([("user_id", text)]).unwrap();
+    let packed = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build();
+    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), Some(packed)).unwrap();
+    writer.write(&batch).unwrap();
+    capped(writer.into_inner().unwrap()).assert_refused("expands past the limit of 900 times");
+}

@@ -31,7 +31,7 @@ pub fn zipped_shop() -> Vec<u8> {
         ("export/2.json.gz", &gzip(ndjson(&events[3..6]))),
         ("export/3.json", format!("{:#}", json!(events[6..])).as_bytes()),
         ("export/empty.csv", b""),
-        ("export/README.md", b"Your export"),
+        ("export/README.txt", b"Your export"),
         ("__MACOSX/export/._1.csv", b"\0\x05"),
     ])
 }

@@ -17,7 +17,7 @@ fn shop_with(header: &str, more: impl Fn(&str, &str) -> String) -> String {
 #[test]
 fn the_time_is_chosen_by_values_as_well_as_names() {
     type Cells = fn(&str, &str) -> String;
-    let tables: [(&str, Cells, &str); 10] = [
+    let tables: [(&str, Cells, &str); 13] = [
         ("event_date,event_ts_utc", |date, clock| format!("{date},{date} {clock}"), "event_ts_utc"),
         ("date,signup_at,moment", |date, clock| format!("{date},2023-01-01 05:00,{date}T{clock}Z"), "moment"),
         ("timestamp,logged", |date, clock| format!("{date} 00:00:00,{date} {clock}"), "logged"),
@@ -31,6 +31,15 @@ fn the_time_is_chosen_by_values_as_well_as_names() {
         ("day,time", |date, clock| format!("{date},{clock}"), "{day} {time}"),
         ("date,time_of_day", |date, clock| format!("{date},{clock}"), "{date} {time_of_day}"),
         ("date,timestamp", |date, clock| format!("{date},{clock}"), "{date} {timestamp}"),
+        (
+            "date,t",
+            |date, clock| {
+                format!("{date},{}", format!("{date}T{clock}Z").parse::<jiff::Timestamp>().unwrap().as_second())
+            },
+            "t",
+        ),
+        ("date,user_event_time", |date, clock| format!("{date},{date} {clock}"), "user_event_time"),
+        ("local_time,created_at", |date, clock| format!("{date} 01:00,{date} {clock}"), "created_at"),
         ("Zeitpunkt", |date, clock| format!("{date} {clock}"), "Zeitpunkt"),
     ];
     for (header, cells, taken) in tables {
@@ -51,6 +60,7 @@ fn a_time_of_something_else_is_never_taken() {
     let outcome =
         analyze(shop_with("date,updated_at,joined", |date, _| format!("{date},{date} 23:00,2023-01-01 05:00")), STEPS);
     outcome.assert_says("\"date\" holds dates with no time of day");
+    analyze(shop_with("phone", |_, _| "1712397600".to_owned()), STEPS).assert_refused("--time-field");
     let two = shop_with("opened,joined", |date, clock| format!("{date} {clock},2023-01-01 05:00"));
     analyze(two, STEPS).assert_refused("Name yours with --time-field");
 }

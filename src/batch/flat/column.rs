@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, Int32Array, Int64
 use arrow_array::{RecordBatch, StringViewArray, cast::AsArray};
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::decode::{Mapping, Times};
+use crate::decode::{Mapping, TimeParser};
 use crate::history::Coded;
 use crate::model::{Millis, Rejection};
 
@@ -101,7 +101,7 @@ impl<'a> FlatColumn<'a> {
     }
 
     /// Fills `out` with a moment for each of the batch's `rows`.
-    pub fn times(&self, times: &Times, rows: usize, out: &mut Vec<Moment>) {
+    pub fn times(&self, times: &TimeParser, rows: usize, out: &mut Vec<Moment>) {
         out.clear();
         match self {
             Self::Absent => out.resize(rows, Moment::ABSENT),
@@ -117,9 +117,10 @@ impl<'a> FlatColumn<'a> {
     }
 }
 
-fn timestamps(column: &ArrayRef, times: &Times, out: &mut Vec<Moment>) {
+fn timestamps(column: &ArrayRef, times: &TimeParser, out: &mut Vec<Moment>) {
     let has_zone = matches!(column.data_type(), DataType::Timestamp(_, Some(_)));
-    let place = |time| Moment::read(if has_zone { Some(time) } else { times.local(time) }.and_then(Times::readable));
+    let place =
+        |time| Moment::read(if has_zone { Some(time) } else { times.local(time) }.and_then(TimeParser::readable));
     if let Some(millis) = column.as_primitive_opt::<TimestampMillisecondType>() {
         out.extend(millis.values().iter().map(|&time| place(time)));
     } else if let Some(micros) = column.as_primitive_opt::<TimestampMicrosecondType>() {
@@ -128,6 +129,8 @@ fn timestamps(column: &ArrayRef, times: &Times, out: &mut Vec<Moment>) {
         out.extend(nanos.values().iter().map(|time| place(time.div_euclid(1_000_000))));
     }
     if column.null_count() > 0 {
-        (0..out.len()).filter(|&row| column.is_null(row)).for_each(|row| out[row] = Moment::ABSENT);
+        for row in (0..out.len()).filter(|&row| column.is_null(row)) {
+            out[row] = Moment::ABSENT;
+        }
     }
 }

@@ -11,9 +11,9 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::metadata::PageIndexPolicy;
 
 use self::column::{FlatColumn, Moment, is_scalar, is_time};
-use super::Scan;
 use super::collector::Collector;
 use super::engine::ROW_BITS;
+use super::scan::Scan;
 use super::timeline::{Key, Row};
 use crate::decode::{self, Mapping, RecordTimes, is_among, lookup_paths};
 use crate::files::Report;
@@ -77,7 +77,9 @@ impl PartColumns {
 pub fn scan_parquet(scan: &Scan, path: &Path, settings: &decode::Settings, report: &mut Report) -> Result<bool> {
     let Some(flat) = FlatParquet::open(path, settings, scan)?.map(Arc::new) else { return Ok(false) };
     let mut vocabulary = Vocabulary::default();
-    flat.file.schema().fields().iter().for_each(|column| _ = vocabulary.add_field(column.name()));
+    for column in flat.file.schema().fields() {
+        vocabulary.add_field(column.name());
+    }
     scan.show_vocabulary(&vocabulary);
 
     let groups = flat.file.row_groups().len();
@@ -89,7 +91,9 @@ pub fn scan_parquet(scan: &Scan, path: &Path, settings: &decode::Settings, repor
         }
         collector.finish().map(|()| report)
     })?;
-    reports.into_iter().for_each(|part| report.merge(part));
+    for part in reports {
+        report.merge(part);
+    }
     Ok(true)
 }
 
@@ -190,15 +194,17 @@ impl RowGroupReader<'_> {
         let coded = |name: &String| Coded::of(batch, name).context("a column is missing");
         let types = coded(&self.parts.event_type)?;
         let tenants = self.parts.tenant.as_ref().map(coded).transpose()?;
-        let (users, devices) =
-            (FlatColumn::of(batch, self.parts.user.as_ref()), FlatColumn::of(batch, self.parts.anonymous.as_ref()));
+        let users = FlatColumn::of(batch, self.parts.user.as_ref());
+        let devices = FlatColumn::of(batch, self.parts.anonymous.as_ref());
         self.admit(batch, &types, [&users, &devices], report);
 
         let Self { parts, mapping, scan, values, sent, times, id_reader, rows_read, .. } = self;
         let first_place = id_reader.map(|reader| (reader << ROW_BITS) + *rows_read);
         let is_ours = |tenant: &str| scan.tenant() == mapping.tenant(Some(tenant));
         let mut ours = tenants.map_or_else(|| vec![is_ours(""); times.len()], |tenants| tenants.test_rows(is_ours));
-        ours.iter_mut().zip(&*times).for_each(|(is_ours, time)| *is_ours &= *time != REJECTED);
+        for (is_ours, time) in ours.iter_mut().zip(&*times) {
+            *is_ours &= *time != REJECTED;
+        }
         for row in parts.anonymous.iter().flat_map(|_| 0..times.len()).filter(|&row| ours[row]) {
             let (user, id) = (users.text(row), devices.text(row));
             if let Some((sender, device @ Some(_))) = mapping.sender(&user, &id) {
@@ -211,7 +217,9 @@ impl RowGroupReader<'_> {
         let wanted_times = scan.times();
         for row in wanted.into_iter().filter(|&row| wanted_times.contains(&times[row])) {
             values.clear();
-            fields.iter().enumerate().for_each(|(slot, field)| values.set_text(slot, &field.text(row)));
+            for (slot, field) in fields.iter().enumerate() {
+                values.set_text(slot, &field.text(row));
+            }
             let Some(class) = collector.class(kinds[types.code(row)], types.text(row), values)? else { continue };
             let (user, device) = (users.text(row), devices.text(row));
             let Some((sender, _)) = mapping.sender(&user, &device) else { continue };

@@ -13,8 +13,9 @@ const STEP_COLUMNS: &str = "step_index,event_type,users,entries,conversion_rate,
 
 /// A row for each step of each group. `group` tells totals, cohorts and segments apart, so that none is summed twice.
 pub fn funnel(segment_by: &[String], response: &Response, out: &mut dyn Write) -> Result<()> {
-    let (by_cohort, mut header) = (!response.cohorts.is_empty(), Vec::new());
+    let by_cohort = !response.cohorts.is_empty();
     let is_split = by_cohort || !segment_by.is_empty();
+    let mut header = Vec::new();
     header.extend(is_split.then_some("group"));
     header.extend(segment_by.iter().map(String::as_str));
     header.extend(by_cohort.then_some("cohort"));

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::cli::progress::with_bar;
 use crate::decode::{each_field, json};
-use crate::files::{Files, Reading, Sink, excerpt};
+use crate::files::{Files, ReadOptions, Sink, excerpt};
 use crate::history::read_own_file;
 use crate::model::{Event, Millis, rfc3339};
 
@@ -55,8 +55,8 @@ impl Listing {
             share.store(read.to_bits(), Relaxed);
             Ok(())
         };
-        let reading = Reading { fields: &[], bodies: true, threads, progress: &progress, read_own_file };
-        let read = || files.read(&reading, |_| Ok(None), || Ok(CensusSink { own: Census::default(), all: &all }));
+        let options = ReadOptions { fields: &[], bodies: true, threads, progress: &progress, read_own_file };
+        let read = || files.read(&options, |_| Ok(None), || Ok(CensusSink { own: Census::default(), all: &all }));
         let report = with_bar(|| f64::from_bits(share.load(Relaxed)), read)?;
         let Census { times, tenants, event_types, fields } = all.into_inner();
         let mut warnings = report.warnings();

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::batch::{Collector, Scan, Source, scan_parquet};
-use crate::files::{FileReader, Files, Reading, Report, Sink, excerpt};
+use crate::files::{FileReader, Files, ReadOptions, Report, Sink, excerpt};
 use crate::history::read_own_file;
 use crate::model::{Event, Funnel, Number, Query, Value, Vocabulary};
 
@@ -73,7 +73,7 @@ impl Source for FileSource {
     fn read(&self, scan: &Scan) -> Result<()> {
         let files = self.files.lock().take().context("the files have been read already")?;
         let progress = |share| scan.report_progress(share);
-        let reading = Reading {
+        let options = ReadOptions {
             fields: scan.fields(),
             bodies: false,
             threads: scan.threads(),
@@ -96,7 +96,7 @@ impl Source for FileSource {
         let sink = || {
             Ok(ScanSink { source: self, collector: scan.collector(), numeric: &numeric, notes: FileNotes::default() })
         };
-        let report = files.read(&reading, divert, sink)?;
+        let report = files.read(&options, divert, sink)?;
         self.notes.lock().report = report;
         Ok(())
     }

@@ -131,7 +131,8 @@ fn other_value_end(bytes: &[u8], at: usize, depth: usize) -> Result<usize, Rejec
 /// Appends what the checked inside of a string stands for. Half a surrogate pair, as left by JavaScript that cut a
 /// text short, becomes U+FFFD.
 pub fn unescape(inside: &str, out: &mut String) {
-    let (bytes, mut at) = (inside.as_bytes(), 0);
+    let bytes = inside.as_bytes();
+    let mut at = 0;
     out.reserve(inside.len());
     loop {
         let escape = seek(bytes, at, |block| is(block, b'\\'));

@@ -145,13 +145,19 @@ pub fn parts_named(row: &[String], settings: &Settings) -> usize {
     usize::from(has_user) + usize::from(is_named(&EVENT_TYPE)) + usize::from(has_time)
 }
 
-/// The positions of the columns that hold ids: those of the mapping, and others such as `order_id`.
-pub fn id_columns(columns: &[String], settings: &Settings) -> Vec<usize> {
+/// The positions of the columns of ids in which `7.0` may stand for `7`. Every row pays a little for each. So those of
+/// people are always taken, and others, such as `order_id`, only if `has_zero_fraction`.
+pub fn id_columns(columns: &[String], settings: &Settings, has_zero_fraction: impl Fn(usize) -> bool) -> Vec<usize> {
     let shape = settings.shape();
-    let mapped = [&USER, &ANONYMOUS, &ID, &TENANT].into_iter().flat_map(|part| (part.names)(&shape));
-    let mapped: Vec<_> = mapped.chain(shape.aliases.values()).flat_map(|name| FieldName::parse(name).paths()).collect();
-    let is_id = |name: &str| mapped.contains(&name) || words(name).last().is_some_and(|word| word == "id");
-    (0..columns.len()).filter(|&at| is_id(&columns[at])).collect()
+    let reads = |lists: [&[String]; 2], column: &str| {
+        lists.into_iter().flatten().any(|name| FieldName::parse(name).paths().contains(&column))
+    };
+    let is_id = |(at, column): &(usize, &String)| {
+        let is_other_id =
+            reads([&shape.id, &shape.tenant], column) || words(column).last().is_some_and(|word| word == "id");
+        reads([&shape.user, &shape.anonymous], column) || (is_other_id && has_zero_fraction(*at))
+    };
+    columns.iter().enumerate().filter(is_id).map(|(at, _)| at).collect()
 }
 
 /// The fields under a table's own spelling: `country` finds a column `Country`.

@@ -87,15 +87,21 @@ pub fn flags(given: &Settings, found: &Settings, is_present: impl Fn(&str) -> bo
         add("preset", &flag_value(&preset));
     }
     if let Some(keys) = found.events_field.as_ref().filter(|_| given.events_field.is_none()) {
-        keys.names().iter().for_each(|key| add("events-field", key));
+        for key in keys.names() {
+            add("events-field", key);
+        }
     }
     for part in PARTS {
         if let Some(names) = part.given(found).filter(|names| Some(names) != part.given(given).as_ref()) {
-            names.iter().filter(|name| is_present(name)).for_each(|name| add(part.flag, name));
+            for name in names.iter().filter(|name| is_present(name)) {
+                add(part.flag, name);
+            }
         }
     }
     if let Some(keys) = found.json_fields.as_ref().filter(|_| given.json_fields.is_none()) {
-        keys.iter().for_each(|key| add("json-field", key));
+        for key in keys {
+            add("json-field", key);
+        }
     }
     if found.time_format != given.time_format {
         add("time-format", &found.time_format.to_string());

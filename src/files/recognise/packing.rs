@@ -2,7 +2,7 @@
 
 use super::names::{PARTS, parts_named};
 use super::sample::{EventSample, FEW_EVENTS};
-use crate::decode::{Envelope, Preset, Settings, json, structure};
+use crate::decode::{ConnectorEnvelope, Preset, Settings, json, structure};
 use crate::model::OneOrMany;
 
 /// Each vendor, with sets of fields that only its events have together.
@@ -22,10 +22,10 @@ const SIGNATURES: [(Preset, &[&str]); 14] = [
     (Preset::Segment, &["type", "anonymousId"]),
     (Preset::Segment, &["batch"]),
 ];
-const ENVELOPES: [(Envelope, &[&str]); 3] = [
-    (Envelope::Debezium, &["payload.op", "payload.after", "payload.source"]),
-    (Envelope::Debezium, &["op", "after", "source"]),
-    (Envelope::Connect, &["schema", "payload"]),
+const ENVELOPES: [(ConnectorEnvelope, &[&str]); 3] = [
+    (ConnectorEnvelope::Debezium, &["payload.op", "payload.after", "payload.source"]),
+    (ConnectorEnvelope::Debezium, &["op", "after", "source"]),
+    (ConnectorEnvelope::Connect, &["schema", "payload"]),
 ];
 const MAX_WRAPPERS_TRIED: usize = 8;
 

@@ -65,7 +65,9 @@ impl FirstRecords {
 /// The settings for a database's table, given its columns and some of its rows as JSON.
 pub fn recognise(given: &Settings, columns: &[String], rows: &[String]) -> Result<Settings> {
     let mut first = FirstRecords::new(columns);
-    rows.iter().for_each(|row| first.push(Record::new(row.as_bytes())));
+    for row in rows {
+        first.push(Record::new(row.as_bytes()));
+    }
     Ok(first.recognise(given, &Hints { is_arbitrary: true, ..Hints::default() })?.0)
 }
 
@@ -217,10 +219,14 @@ impl Recogniser<'_> {
         let mut found = count_found(&self.sample.first_texts(&current), wanted);
         if found < wanted.len() {
             let larger = self.sample.again(&shape, MANY_EVENTS);
-            let names = better_type_fields(&larger, &current, wanted).unwrap_or(current);
-            found = count_found(&larger.first_texts(&names), wanted);
-            self.sample = larger;
-            self.set(&EVENT_TYPE, names);
+            found = count_found(&larger.first_texts(&current), wanted);
+            if found < wanted.len()
+                && let Some(names) = better_type_fields(&larger, &current, wanted)
+            {
+                found = count_found(&larger.first_texts(&names), wanted);
+                self.sample = larger;
+                self.set(&EVENT_TYPE, names);
+            }
         }
         self.outcome.has_wanted_types = found > 0;
         Ok(())

@@ -5,46 +5,31 @@
 
 use super::names::{DATES, TIME, fold, has_word, words};
 use super::sample::{EventSample, Texts};
-use crate::decode::{TimeFormat, Times, json};
+use crate::decode::{TimeFormat, TimeParser, json};
 use crate::model::{DAY, Millis};
 
-const TIME_WORDS: &[&str] =
-    &["time", "timestamp", "ts", "tstamp", "datetime", "date", "dt", "day", "at", "when", "epoch"];
-/// Words that may stand beside those in a name for the event's own time.
-const PLAIN_WORDS: &[&str] = &[
-    "event", "occurred", "client", "action", "activity", "hit", "log", "utc", "local", "unix", "iso", "ms", "millis",
-    "us", "micros", "s", "sec", "seconds",
+#[rustfmt::skip]
+const TIME_WORDS: &[&str] = &[
+    "time", "timestamp", "ts", "tstamp", "datetime", "date", "dt", "day", "at", "when", "epoch",
 ];
-const RECEIPT_WORDS: &[&str] = &["received", "server", "collector", "ingested", "ingestion"];
+/// These show a time within a word, as in `logtime`.
+const TIME_STEMS: &[&str] = &["time", "stamp", "created"];
+/// Words that may stand beside those in a name for the event's own time.
+#[rustfmt::skip]
+const PLAIN_WORDS: &[&str] = &[
+    "event", "occurred", "client", "action", "activity", "hit", "log", "utc", "unix", "iso", "ms", "millis", "us",
+    "micros", "s", "sec", "seconds",
+];
+const RECEIPT_WORDS: &[&str] = &["received", "server", "collector", "ingested", "ingestion", "inserted"];
 /// Words for the time of something else.
+#[rustfmt::skip]
 const OTHER_WORDS: &[&str] = &[
-    "signup",
-    "signed",
-    "registered",
-    "registration",
-    "birth",
-    "first",
-    "last",
-    "previous",
-    "next",
-    "session",
-    "user",
-    "account",
-    "end",
-    "expires",
-    "updated",
-    "modified",
-    "deleted",
-    "loaded",
-    "load",
-    "inserted",
-    "processed",
-    "synced",
-    "exported",
-    "etl",
-    "duration",
+    "signup", "signed", "registered", "registration", "birth", "first", "last", "previous", "next", "end", "expires",
+    "updated", "modified", "deleted", "loaded", "load", "processed", "synced", "exported", "etl", "duration",
     "elapsed",
 ];
+/// So are these, except in a name such as `user_event_time`.
+const OWNER_WORDS: &[&str] = &["session", "user", "account"];
 /// Numbers outside the years 1990 to 2100 are more likely to be durations or ids.
 const PLAUSIBLE: std::ops::Range<Millis> = 631_152_000_000..4_102_444_800_000;
 
@@ -57,6 +42,8 @@ enum NameRank {
     UsualDate(usize),
     Unknown,
     Receipt,
+    /// Numbers under a name that says nothing of time. They may be ids, so they serve only to refine a date.
+    BareNumber,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,12 +77,12 @@ pub fn choose_time(sample: &EventSample, format: &TimeFormat, received: &[String
         names.iter().zip(sample.texts_of(&names)).filter_map(|(name, texts)| TimeColumn::judge(name, &texts, format));
     let (receipts, mut columns): (Vec<_>, Vec<_>) = judged.partition(|column| received.contains(&column.name));
     columns.sort_by_key(|column| column.rank);
-    let first = |precision| columns.iter().find(|column| column.precision == precision);
-    if first(Precision::Dates).is_none() {
+    columns.retain(|column| column.rank != NameRank::BareNumber || column.precision == Precision::Instants);
+    if columns.iter().all(|column| column.precision != Precision::Dates) {
         columns.retain(|column| column.precision != Precision::TimesOfDay);
     }
     let by_name_alone = || usual.or_else(|| sample.spelled(DATES).next().filter(|_| received.is_empty())).cloned();
-    let Some(best) = columns.first() else { return by_name_alone() };
+    let Some(best) = columns.first().filter(|best| best.rank != NameRank::BareNumber) else { return by_name_alone() };
     if best.rank > NameRank::Plain && !received.is_empty() {
         let is_close = |column: &&TimeColumn| receipts.iter().any(|receipt| column.falls_on_days_of(receipt));
         return columns.iter().find(is_close).map(|column| column.name.clone()).or_else(by_name_alone);
@@ -134,10 +121,14 @@ fn refined(best: &TimeColumn, columns: &[TimeColumn]) -> String {
 impl TimeColumn {
     /// `None` if the field does not hold times, or holds those of something else.
     fn judge(name: &str, texts: &Texts, format: &TimeFormat) -> Option<Self> {
-        let rank = rank(name)?;
+        let mut rank = rank(name)?;
         let filled: Vec<_> = texts.iter().flatten().cloned().collect();
         let is_usual = matches!(rank, NameRank::Usual(_) | NameRank::UsualDate(_));
-        let is_named = is_usual || has_word(name, TIME_WORDS);
+        let is_named =
+            is_usual || has_word(name, TIME_WORDS) || TIME_STEMS.iter().any(|stem| fold(name).contains(stem));
+        if !is_named && filled.iter().any(|text| json::is_number(text)) {
+            rank = NameRank::BareNumber;
+        }
         let needed = if is_usual { filled.len() / 2 + 1 } else { (texts.len() * 9).div_ceil(10).max(1) };
         let column = |precision, times| Self { name: name.to_owned(), rank, precision, times };
         let is_time_of_day =
@@ -155,10 +146,10 @@ impl TimeColumn {
             TimeFormat::Auto => TimeFormat::of(&filled).unwrap_or(guess),
             given => given.clone(),
         };
-        let parser = Times::new(format, None);
+        let parser = TimeParser::new(format, None);
         let read = |text: &Option<String>| {
             let text = text.as_deref()?;
-            parser.read(text).filter(|time| text.parse::<f64>().is_err() || (is_named && PLAUSIBLE.contains(time)))
+            parser.read(text).filter(|time| text.parse::<f64>().is_err() || PLAUSIBLE.contains(time))
         };
         let times: Vec<_> = texts.iter().map(read).collect();
         let is_midnight = |(time, text): (&Option<Millis>, &Option<String>)| {
@@ -185,7 +176,7 @@ fn rank(name: &str) -> Option<NameRank> {
         Some(NameRank::Usual(at))
     } else if let Some(at) = position(DATES) {
         Some(NameRank::UsualDate(at))
-    } else if has_word(name, OTHER_WORDS) {
+    } else if has_word(name, OTHER_WORDS) || (has_word(name, OWNER_WORDS) && !has_word(name, &["event"])) {
         None
     } else if has_word(name, RECEIPT_WORDS) {
         Some(NameRank::Receipt)

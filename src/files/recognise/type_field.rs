@@ -9,30 +9,18 @@ use super::names::has_word;
 use super::sample::{EventSample, Texts};
 
 /// A field with one of these in its name may hold types.
+#[rustfmt::skip]
 const TYPE_WORDS: &[&str] = &[
-    "event",
-    "action",
-    "activity",
-    "behavior",
-    "behaviour",
-    "type",
-    "name",
-    "category",
-    "label",
-    "step",
-    "stage",
-    "status",
-    "page",
-    "path",
-    "pathname",
-    "url",
-    "screen",
+    "event", "action", "activity", "behavior", "behaviour", "type", "name", "category", "label", "step", "stage",
+    "status", "page", "path", "pathname", "url", "screen",
 ];
 /// Only such a field may take the place of one that has some of the steps.
 const STRONG_WORDS: &[&str] = &["event", "action", "activity"];
 /// These speak of another event.
-const OTHER_WORDS: &[&str] =
-    &["previous", "prev", "next", "last", "first", "referrer", "referer", "refr", "landing", "exit"];
+#[rustfmt::skip]
+const OTHER_WORDS: &[&str] = &[
+    "previous", "prev", "next", "last", "first", "referrer", "referer", "refr", "landing", "exit",
+];
 const MAX_CANDIDATES: usize = 8;
 
 /// How many of `wanted` are among `types`.
