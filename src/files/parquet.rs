@@ -109,6 +109,9 @@ fn write_value(array: &dyn Array, row: usize, out: &mut String) {
         DataType::Binary => typed::bytes(array.as_binary::<i32>().value(row), out),
         DataType::FixedSizeBinary(_) => typed::bytes(array.as_fixed_size_binary().value(row), out),
         DataType::Date32 => typed::date(value!(Date32Type), out),
+        DataType::Time32(TimeUnit::Millisecond) => write_time_of_day(value!(Time32MillisecondType).into(), out),
+        DataType::Time64(TimeUnit::Microsecond) => write_time_of_day(value!(Time64MicrosecondType) / 1000, out),
+        DataType::Time64(TimeUnit::Nanosecond) => write_time_of_day(value!(Time64NanosecondType) / 1_000_000, out),
         DataType::Timestamp(unit, zone) => {
             let time = match unit {
                 TimeUnit::Second => Timestamp::from_second(value!(TimestampSecondType)),
@@ -141,5 +144,12 @@ fn write_value(array: &dyn Array, row: usize, out: &mut String) {
             out.push(']');
         }
         _ => out.push_str("null"),
+    }
+}
+
+fn write_time_of_day(millis: i64, out: &mut String) {
+    match jiff::civil::Time::midnight().checked_add(jiff::SignedDuration::from_millis(millis)) {
+        Ok(time) => json::quote(&time.to_string(), out),
+        Err(_) => out.push_str("null"),
     }
 }

@@ -24,9 +24,12 @@ pub fn parquet() -> Vec<u8> {
     let times = Arc::new(TimestampNanosecondArray::from_iter_values(rows.iter().map(nanos)));
     let columns =
         [("UserId", texts(0)), ("event", texts(1)), ("ts", times), ("properties", Arc::new(properties.finish()))];
-    let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
-    writer.write(&batch).unwrap();
+    write_parquet(&RecordBatch::try_from_iter(columns).unwrap(), None)
+}
+
+pub fn write_parquet(batch: &RecordBatch, properties: Option<parquet::file::properties::WriterProperties>) -> Vec<u8> {
+    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), properties).unwrap();
+    writer.write(batch).unwrap();
     writer.into_inner().unwrap()
 }
 
@@ -148,4 +151,14 @@ fn parquet_as_spark_writes_it_with_instants_in_int96_and_with_uuids() {
     let user = analyze(file.into_inner().unwrap(), flags).json()["users"][0].take();
     assert_eq!(user["entered_at"], "2024-04-06T00:00:00Z");
     assert_eq!(user["user_id"], "01010101-0101-0101-0101-010101010101");
+}
+
+#[test]
+fn parquets_dates_and_times_of_day_are_joined() {
+    let texts = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
+    let date = Arc::new(arrow_array::Date32Array::from(vec![19_819]));
+    let time = Arc::new(arrow_array::Time64MicrosecondArray::from(vec![36_000_500_000]));
+    let columns = [("user", texts("u")), ("event", texts("view")), ("date", date), ("time", time)];
+    let file = write_parquet(&RecordBatch::try_from_iter(columns).unwrap(), None);
+    assert_eq!(analyze(file, STEPS).json()["as_of"], "2024-04-06T10:00:00.5Z");
 }

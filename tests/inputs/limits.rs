@@ -112,7 +112,5 @@ fn a_parquet_bomb_is_refused() {
     let text: arrow_array::ArrayRef = std::sync::Arc::new(arrow_array::StringArray::from(vec!["x".repeat(70 << 20)]));
     let batch = arrow_array::RecordBatch::try_from_iter([("user_id", text)]).unwrap();
     let packed = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build();
-    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), Some(packed)).unwrap();
-    writer.write(&batch).unwrap();
-    capped(writer.into_inner().unwrap()).assert_refused("expands past the limit of 900 times");
+    capped(crate::formats::write_parquet(&batch, Some(packed))).assert_refused("expands past the limit of 900 times");
 }
