@@ -35,6 +35,6 @@ pub use registry::Unavailable;
 pub use row::RowDecoder;
 pub use settings::Settings;
 pub use shape::{ConnectorEnvelope, Shape};
-pub use snowplow::is_enriched_tsv;
+pub use snowplow::{enriched_tsv_as_json, is_enriched_tsv};
 pub use time::{TimeFormat, TimeParser};
 pub use unpack::{structure, unpack};

@@ -23,14 +23,23 @@ const COLUMNS: &str = "app_id platform etl_tstamp collector_tstamp dvce_created_
     etl_tags dvce_sent_tstamp refr_domain_userid refr_dvce_tstamp derived_contexts domain_sessionid derived_tstamp \
     event_vendor event_name event_format event_version event_fingerprint true_tstamp";
 
+static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| COLUMNS.split(' ').map(str::to_owned).collect());
+
 /// Whether a line has as many columns as an enriched event.
 pub fn is_enriched_tsv(line: &[u8]) -> bool {
     memchr::memchr_iter(b'\t', line).count() == 130
 }
 
+/// For a look at a record whose preset is not yet known: the names of its columns, and its JSON, if it is enriched TSV.
+pub fn enriched_tsv_as_json(record: &[u8]) -> Option<(&'static [String], String)> {
+    let line = str::from_utf8(record).ok().filter(|line| !line.starts_with('{') && is_enriched_tsv(record))?;
+    let mut json = String::new();
+    to_json(line, &[], &mut json);
+    Some((&NAMES, json))
+}
+
 /// The columns in `json_fields` hold JSON, which is written as it is.
 pub fn to_json<'a>(line: &str, json_fields: &[String], out: &'a mut String) -> &'a str {
-    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| COLUMNS.split(' ').collect());
     out.clear();
     let line = line.trim_end_matches(['\r', '\n']);
     let mut object = Object::new(out);

@@ -106,6 +106,11 @@ impl FileReader {
         Ok(())
     }
 
+    /// Whether a file that is yet to be read has no records.
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
     /// Whether it is one of funneld's own Parquet files.
     pub(super) fn holds_stored_events(&self) -> bool {
         let telling = ["anonymous", "linked_id", "restamped", "body"];

@@ -96,7 +96,7 @@ impl Files {
         };
         let named = paths.first().map_or("".as_ref(), AsRef::as_ref);
         let mut first = others.open_next()?.with_context(|| format!("found no files at {}", named.display()))?;
-        while first.recognition.is_empty()
+        while first.is_empty()
             && let Some(next) = others.open_next()?
         {
             first = next;

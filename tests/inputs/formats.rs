@@ -91,6 +91,15 @@ fn folders_and_globs_read_each_file_once() {
 }
 
 #[test]
+fn a_first_file_whose_start_shows_nothing_is_still_read() {
+    let scratch = Scratch::new();
+    let events = shop_events();
+    scratch.write("1", format!("{}{}", format!("{{{}\n", "x".repeat(150_000)).repeat(2), ndjson(&events[..6])));
+    scratch.write("2", ndjson(&events[6..]));
+    assert_eq!(funneld(&format!("analyze {} {STEPS}", scratch.path(""))).users(), [3, 2, 1]);
+}
+
+#[test]
 fn a_file_that_is_cut_short_is_an_error() {
     let (packed, columns) = (gzip(SHOP), parquet());
     analyze(&packed[..packed.len() - 20], STEPS).assert_refused("damaged or cut short");

@@ -125,6 +125,9 @@ fn a_session_serves_where_the_user_is_missing() {
     let table = "user_id,session_id,event,time\nNA,s1,view,2024-04-06 10:00\n7.0,s1,cart,2024-04-06 10:01\n\
         7,s2,buy,2024-04-06 10:02\n,s3,view,2024-04-06 10:00\n";
     assert_eq!(analyze(table, STEPS).users(), [2, 1, 1]);
+
+    let nobodys = json!({"session_id": "s", "event_type": "view", "timestamp": 5});
+    analyze(ndjson(&[shop_events(), vec![nobodys]].concat()), STEPS).assert_says("Rejected 1 of 9 as no_user");
 }
 
 #[test]

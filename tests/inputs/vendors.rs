@@ -5,8 +5,8 @@ use funneld::files::recognise;
 use funneld::model::Value;
 use serde_json::json;
 
-use crate::rig::{STEPS, analyze, decode, line, ndjson, settings};
-use crate::support::{Funneld, Kafka};
+use crate::rig::{STEPS, analyze, decode, funneld, line, ndjson, settings};
+use crate::support::{Funneld, Kafka, Scratch};
 
 /// The first record must also be recognised for what it is, and `plan` must be in each stored body.
 #[track_caller]
@@ -134,6 +134,23 @@ fn snowplow() {
     ];
     assert_events("snowplow", &[json.to_string(), cells.join("\t")], &expected);
     assert_eq!(analyze(cells.join("\t") + "\n", &format!("{STEPS} --filter plan=pro")).users(), [1, 0, 0]);
+}
+
+#[test]
+fn snowplows_tsv_has_its_columns_though_it_has_no_header() {
+    let line = |user| {
+        let mut cells = [""; 131];
+        for (at, text) in [(0, "shop"), (3, "2024-04-06 10:00:05"), (15, user), (126, "view")] {
+            cells[at] = text;
+        }
+        cells.join("\t") + "\n"
+    };
+    let scratch = Scratch::new();
+    let files = [scratch.write("1", line("a")), scratch.write("2", line("b"))].join(" ");
+    let outcome = funneld(&format!("analyze {files} {STEPS} --tenant-field app_id --user-field user_id"));
+    assert_eq!(outcome.users(), [2, 0, 0]);
+    outcome.assert_says("by the preset snowplow");
+    funneld(&format!("analyze {files} {STEPS} --user-field userid2")).assert_refused("no column is named");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 
 use super::names::PARTS;
 use super::outcome::Recognition;
-use crate::decode::{FieldName, Settings, Shape, each_field, json, unpack};
+use crate::decode::{FieldName, Settings, Shape, each_field, enriched_tsv_as_json, json, unpack};
 
 #[derive(Debug, Clone)]
 pub struct NamedFields(Vec<NamedField>);
@@ -52,6 +52,15 @@ impl NamedFields {
     }
 
     pub fn look_in(&mut self, shape: &Shape, record: &[u8]) {
+        if !self.has_missing() {
+            return;
+        }
+        if let Some((columns, json)) = enriched_tsv_as_json(record) {
+            for field in &mut self.0 {
+                field.missing.retain(|path| !columns.contains(path));
+            }
+            return self.look_in(shape, json.as_bytes());
+        }
         if !self.may_be_in(record) {
             return;
         }

@@ -8,7 +8,7 @@ use super::packing::find_packing;
 use super::sample::{EventSample, FEW_EVENTS, MANY_EVENTS, MAX_SAMPLE_BYTES};
 use super::time_field::choose_time;
 use super::type_field::{better_type_fields, count_found};
-use crate::decode::{FieldName, Mapping, Record, Settings, TimeFormat, json};
+use crate::decode::{FieldName, Mapping, Record, Settings, TimeFormat, enriched_tsv_as_json, json};
 use crate::files::table::ensure_not_repeated;
 use crate::files::text::excerpt;
 use crate::model::OneOrMany;
@@ -43,7 +43,15 @@ impl FirstRecords {
         if self.records.len() < MANY_EVENTS && self.bytes < MAX_SAMPLE_BYTES {
             self.bytes += record.value.len();
             self.have_kafka_times |= record.time.is_some();
-            self.records.push(String::from_utf8_lossy(record.value.trim_ascii_start()).into_owned());
+            match enriched_tsv_as_json(record.value) {
+                Some((columns, json)) => {
+                    if self.columns.is_empty() {
+                        self.columns = columns.to_vec();
+                    }
+                    self.records.push(json);
+                }
+                None => self.records.push(String::from_utf8_lossy(record.value.trim_ascii_start()).into_owned()),
+            }
         }
     }
 
@@ -194,7 +202,9 @@ impl Recogniser<'_> {
         {
             return Ok(());
         }
-        if self.sample.spelled(DEVICES).next().is_some() {
+        // JSON in funneld's own shape means in a file just what it means in a topic.
+        let is_standard = !self.sample.is_table() && self.sample.has("user_id") && self.sample.has("event_type");
+        if !is_standard && self.sample.spelled(DEVICES).next().is_some() {
             let mapping = Mapping::new(&self.settings)?;
             let is_missing = |id: &Option<String>| id.as_ref().is_none_or(|id| mapping.is_missing_id(id));
             if self.sample.again(&mapping.shape, MANY_EVENTS).first_texts(&user).iter().any(is_missing) {
