@@ -2,21 +2,12 @@
 
 use std::os::unix::fs::FileExt;
 
-use futures::executor::block_on;
-use rdkafka::{
-    Offset, TopicPartitionList,
-    admin::{AdminOptions, NewPartitions},
-    producer::{BaseProducer, BaseRecord, Producer},
-};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::Value;
 
 use crate::rig::{Rig, assert_refused};
 use crate::support::{Funneld, Kafka, PATIENCE, wait_for};
 use crate::traffic::{HOUR, START, Traffic, by_day, day, event};
-
-fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
-}
 
 #[test]
 fn a_broker_that_restarts_or_is_down_at_the_start_loses_nothing() {
@@ -51,7 +42,7 @@ fn aborted_transactions_are_not_counted_and_lag_reaches_zero() {
     producer.commit_transaction(PATIENCE).unwrap();
     begin(&rig.topic.name, Traffic::new().more(200));
     let mut pod = rig.static_pod().start();
-    rig.assert_live(&pod);
+    wait_for("the committed records were read", || pod.status()["records_read"] == 200);
 
     producer.abort_transaction(PATIENCE).unwrap();
     wait_for("both markers were passed", || pod.status()["partitions"][0]["offset"] == 402);
@@ -103,9 +94,7 @@ fn refused_at_a_gap() -> (Rig, Funneld) {
     pod.wait_until_read(100);
     assert!(pod.process.stop().success());
     rig.topic.produce(&Traffic::new().more(50));
-    let mut before = TopicPartitionList::new();
-    before.add_partition_offset(&rig.topic.name, 0, Offset::Offset(150)).unwrap();
-    block_on(Kafka::shared().admin().delete_records(&before, &options())).unwrap();
+    Kafka::shared().delete_records(&rig.topic);
 
     pod.process.start();
     assert_refused(&mut pod, &["needs offset 100", "50 records are gone", "--accept-gap"]);
@@ -200,54 +189,12 @@ fn a_re_created_topic_is_a_named_error() {
     rig.produce(100);
     pod.wait_until_stored(100);
     pod.process.kill();
-    block_on(kafka.admin().delete_topics(&[&rig.topic.name], &options())).unwrap().remove(0).unwrap();
-    (rig.topic, rig.traffic) = (kafka.named_topic(&rig.topic.name, 2), Traffic::new());
+    kafka.delete_topic(&rig.topic.name);
+    rig.topic = kafka.named_topic(&rig.topic.name, 2);
+    rig.traffic = Traffic::new();
     rig.topic.produce(&rig.traffic.more_from(START + 24 * HOUR, 300));
 
     pod.process.start();
     assert_refused(&mut pod, &["was re-created", "--start-over"]);
     rig.assert_exact(&rig.static_pod().args(["--start-over"]).start());
-}
-
-#[test]
-fn added_partitions_stop_a_running_process_and_the_next() {
-    let mut rig = Rig::new(2);
-    let mut pod = rig.static_pod().start();
-    rig.produce(100);
-    rig.assert_live(&pod);
-    let more = NewPartitions::new(&rig.topic.name, 3);
-    block_on(Kafka::shared().admin().create_partitions([&more], &options())).unwrap().remove(0).unwrap();
-
-    for _ in 0..2 {
-        assert_refused(&mut pod, &["had 2 partitions and has 3", "--start-over"]);
-        pod.process.start();
-    }
-}
-
-/// Sends each event to both partitions.
-fn split_users(rig: &Rig) {
-    for (event, partition) in Traffic::new().more(400).iter().flat_map(|event| [(event, 0), (event, 1)]) {
-        rig.topic.send_record(rig.topic.record().payload(event.to_string().as_bytes()).partition(partition));
-    }
-    rig.topic.flush();
-}
-
-#[test]
-fn a_topic_that_splits_users_is_refused_at_the_first_start() {
-    let rig = Rig::new(2);
-    split_users(&rig);
-    assert_refused(&mut rig.pod().spawn(), &["splits users", "partitions 0 and 1"]);
-}
-
-#[test]
-fn a_topic_that_begins_to_split_users_says_so_in_every_answer() {
-    let mut rig = Rig::new(2);
-    let pod = rig.pod().start();
-    rig.produce(100);
-    rig.assert_live(&pod);
-    split_users(&rig);
-    wait_for("the split was noticed", || pod.metrics().sum("funneld_splits_users") > 0.0);
-    for reply in [pod.status(), pod.query(&by_day("realtime"))] {
-        assert!(reply["warnings"].to_string().contains("several partitions"), "{reply}");
-    }
 }

@@ -4,6 +4,8 @@
 mod support;
 
 mod crashes;
+mod erasures;
+mod exchange;
 mod group;
 mod kafka;
 mod pods;
@@ -11,5 +13,8 @@ mod proxy;
 mod redis;
 mod rig;
 mod s3;
+mod sign_ins;
 mod store;
 mod traffic;
+mod transactions;
+mod unstored;

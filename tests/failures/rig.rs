@@ -5,10 +5,10 @@ use std::process::Output;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Funneld, Kafka, Launch, PATIENCE, Redis, Scratch, Topic, binary};
-use crate::traffic::{STEPS, Traffic, as_keys, by_day, funnel};
+use crate::support::{Funneld, Kafka, Launch, PATIENCE, Redis, Scratch, Topic, binary, wait_until_equal};
+use crate::traffic::{STEPS, Traffic, as_keys, by_day, day, funnel};
 
 pub struct Rig {
     pub topic: Topic,
@@ -80,6 +80,32 @@ impl Rig {
         self.assert_live(pod);
         pod.wait_until_stored(self.traffic.sent());
         assert_eq!(as_keys(&pod.query(&by_day("batch"))), self.traffic.counts(), "the batch path");
+    }
+
+    /// Waits until the live path, the batch path and Redis equal the recount, for entries from the day of `since` on.
+    #[track_caller]
+    pub fn wait_until_all_paths_agree(&self, pod: &Funneld, funnel_id: &str, steps: &[&str], since: i64) {
+        pod.wait_until_read(self.traffic.sent());
+        let expected = self.traffic.recount_as(funnel_id, steps, since);
+        assert!(!expected.is_empty());
+        for source in ["Redis", "realtime", "batch"] {
+            let request = json!({"funnel_id": funnel_id, "cohort_by": "entry_date", "source": source});
+            wait_until_equal(&(source, Some(expected.clone())), || {
+                let mut counts = match source {
+                    "Redis" => Some(self.redis.counts()),
+                    _ => Some(pod.post("/v1/funnels/query", &request))
+                        .filter(|it| it.status == 200)
+                        .map(|it| as_keys(&it.json)),
+                };
+                if let Some(counts) = &mut counts {
+                    counts.retain(|key, _| {
+                        let parts = Vec::from_iter(key.split(':'));
+                        parts[2] == funnel_id && parts[6] >= day(since).as_str()
+                    });
+                }
+                (source, counts)
+            });
+        }
     }
 }
 

@@ -89,9 +89,9 @@ fn state_that_cannot_be_had_is_never_an_empty_start() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let (rig, mut pod) = stopped_after_two_checkpoints();
-    replace_in(&newest_manifest_path(&rig), r#"{"format":1,"#, r#"{"format":2,"#);
+    replace_in(&newest_manifest_path(&rig), r#"{"format":2,"#, r#"{"format":3,"#);
     pod.process.start();
-    assert_refused(&mut pod, &["is in format 2, but this funneld reads format 1"]);
+    assert_refused(&mut pod, &["is in format 3, but this funneld reads up to format 2"]);
 }
 
 #[test]

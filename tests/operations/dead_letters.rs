@@ -13,7 +13,7 @@ fn rejected_records_arrive_whole_with_reason_partition_and_offset() {
         ("too_large", oversized.as_bytes()),
         ("no_type", br#"{"user_id": "ana"}"#),
         ("bad_time", br#"{"user_id": "ana", "event_type": "cart", "timestamp": "soon"}"#),
-        ("malformed", b""),
+        ("malformed", b"not JSON"),
     ];
     let good = shop::event("ana", "cart", "10:00").to_string();
     for (_, record) in rejected {

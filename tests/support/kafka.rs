@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
@@ -174,6 +174,26 @@ impl Kafka {
         let admin = self.admin();
         let new = NewTopic { config: config.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
         block_on(admin.create_topics([&new], &patient())).unwrap().remove(0).unwrap();
+        self.open_topic(name, partitions)
+    }
+
+    pub fn add_partitions(&self, topic: &mut Topic, more: i32) {
+        let partitions = topic.partitions + more;
+        let new = NewPartitions::new(&topic.name, partitions as usize);
+        block_on(self.admin().create_partitions([&new], &patient())).unwrap().remove(0).unwrap();
+        *topic = self.open_topic(&topic.name, partitions);
+    }
+
+    pub fn has_topic(&self, name: &str) -> bool {
+        self.admin().inner().fetch_metadata(None, PATIENCE).unwrap().topics().iter().any(|topic| topic.name() == name)
+    }
+
+    pub fn delete_topic(&self, name: &str) {
+        block_on(self.admin().delete_topics(&[name], &patient())).unwrap().remove(0).unwrap();
+    }
+
+    fn open_topic(&self, name: &str, partitions: i32) -> Topic {
+        let admin = self.admin();
         // The controller answers before the broker leads the partitions.
         self.process.wait_for("the topic had its leader", || {
             (0..partitions)

@@ -53,6 +53,14 @@ impl Topic {
         self.flush();
     }
 
+    /// Sends events with no key to each partition in turn, and returns once the broker has them.
+    pub fn scatter<'a>(&self, events: impl IntoIterator<Item = &'a Value>) {
+        for (event, partition) in events.into_iter().zip((0..self.partitions).cycle()) {
+            self.send_record(self.record().partition(partition).payload(event.to_string().as_bytes()));
+        }
+        self.flush();
+    }
+
     /// Queues one record; see [`Topic::flush`].
     pub fn send(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         self.send_record(self.record().key(key.as_ref()).payload(value.as_ref()));

@@ -9,7 +9,7 @@ mod support;
 use serde_json::json;
 
 use crate::fixture::Fixture;
-use crate::recorded::last_outcomes;
+use crate::recorded::{last_outcomes, without_new_ids};
 use crate::support::{Funneld, binary, output, wait_for, wait_until_equal};
 
 const HISTORY: &str = "format-1/history.tar.gz";
@@ -25,7 +25,8 @@ fn assert_counts_on(fixture: &Fixture, pod: &Funneld) {
     fixture.events.produce(&fixture.later);
     pod.wait_until_read((fixture.earlier.len() + fixture.later.len()) as u64);
     recorded.after.assert_given_by(pod, &fixture.redis);
-    wait_until_equal(&recorded.outcomes, || last_outcomes(&fixture.outcomes));
+    let expected = without_new_ids(&recorded.outcomes, &fixture.later);
+    wait_until_equal(&expected, || without_new_ids(&last_outcomes(&fixture.outcomes), &fixture.later));
 }
 
 #[test]

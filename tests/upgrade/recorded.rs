@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -93,4 +94,25 @@ pub fn last_outcomes(topic: &Topic) -> BTreeMap<String, Value> {
         last.insert(String::from_utf8(record.key).unwrap(), outcome);
     }
     last
+}
+
+/// The outcomes as sorted texts. An entry with no `event_id` that the release never read may have another outcome id
+/// today, so that is left out. All other ids must stay, or a correction would miss what the release had sent.
+pub fn without_new_ids(outcomes: &BTreeMap<String, Value>, later: &[Value]) -> Vec<String> {
+    let has_new_id = |outcome: &Value| {
+        let entered_at: Timestamp = outcome["entered_at"].as_str().unwrap().parse().unwrap();
+        let is_entry =
+            |event: &&Value| event["user_id"] == outcome["user_id"] && event["timestamp"] == entered_at.as_second();
+        later.iter().find(is_entry).is_some_and(|entry| entry["event_id"].is_null())
+    };
+    let mut texts = Vec::new();
+    for mut outcome in outcomes.values().cloned() {
+        if has_new_id(&outcome) {
+            outcome["outcome_id"].take();
+        }
+        outcome.sort_all_objects();
+        texts.push(outcome.to_string());
+    }
+    texts.sort();
+    texts
 }
