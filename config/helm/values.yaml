@@ -6,11 +6,11 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Pods beyond the topic's number of partitions only answer queries.
+# Pods beyond the first topic's number of partitions only answer queries.
 replicas: 3
 
 kafka:
-  # Both required.
+  # Both required. `topic` is a name, or a list of names whose first never changes.
   brokers: ""
   topic: ""
   # The StatefulSet's name if empty.

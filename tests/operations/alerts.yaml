@@ -70,7 +70,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: funneld, severity: critical}
             exp_annotations:
-              summary: "Partitions held up by the disk or the schema registry: 1."
+              summary: "Partitions that are not being read: 1."
               runbook_url: docs/runbook.md#funneldpaused
 
   - name: two processes report one partition, then its state triples
@@ -148,20 +148,24 @@ tests:
               summary: "5% of records are rejected as no_user."
               runbook_url: docs/runbook.md#funneldrejectingevents
 
-  - name: a producer begins to split users
+  - name: the exchange is busy, then stands still
     interval: 1m
     input_series:
-      - series: funneld_splits_users{job="funneld"}
-        values: 0x9 1x10
+      - series: funneld_exchange_lag_records{job="funneld", partition="0"}
+        values: 40x50
+      - series: funneld_exchange_unsent_records{job="funneld", partition="0"}
+        values: 2x50
+      - series: funneld_exchange_sent_records_total{job="funneld"}
+        values: 0+600x20 12000x30
     alert_rule_test:
-      - {alertname: FunneldUsersSplit, eval_time: 9m}
-      - alertname: FunneldUsersSplit
-        eval_time: 10m
+      - {alertname: FunneldExchangeBacklog, eval_time: 20m}
+      - alertname: FunneldExchangeBacklog
+        eval_time: 40m
         exp_alerts:
-          - exp_labels: {job: funneld, severity: critical}
+          - exp_labels: {job: funneld, severity: warning}
             exp_annotations:
-              summary: "Users' events arrive on more than one partition, so live counts are wrong."
-              runbook_url: docs/runbook.md#funnelduserssplit
+              summary: "Records that wait between partitions: 42."
+              runbook_url: docs/runbook.md#funneldexchangebacklog
 
   - name: Redis fails over, then stays down
     interval: 1m

@@ -52,6 +52,18 @@ fn gives_the_pods_labels_as_strings() {
 
 #[test]
 #[ignore = "run by scripts/test-deployment"]
+fn takes_one_topic_or_a_list() {
+    let topics = |setting| {
+        let rendered = render(setting).unwrap();
+        Vec::from_iter(rendered.lines().filter_map(|line| Some(line.split_once("--topic=")?.1.replace('"', ""))))
+    };
+    assert_eq!(topics("kafka.topic=web"), ["web"]);
+    assert_eq!(topics("kafka.topic={web,orders}"), ["web", "orders"]);
+    assert!(render("kafka.topic=").unwrap_err().contains("kafka.topic is required"));
+}
+
+#[test]
+#[ignore = "run by scripts/test-deployment"]
 fn installs_under_the_restricted_policy_and_its_pod_counts() {
     let (kafka, redis, s3, scratch) = (Kafka::shared(), Redis::start(), S3::start(), Scratch::new());
     let topic = kafka.topic(2);

@@ -33,7 +33,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "Partitions held up by the disk or the schema registry: {{ $value }}."
+          summary: "Partitions that are not being read: {{ $value }}."
           runbook_url: docs/runbook.md#funneldpaused
 
       - alert: FunneldStateGrowing
@@ -75,12 +75,16 @@ groups:
           summary: "{{ $value | humanizePercentage }} of records are rejected as {{ $labels.reason }}."
           runbook_url: docs/runbook.md#funneldrejectingevents
 
-      - alert: FunneldUsersSplit
-        expr: max by (job) (funneld_splits_users{job="funneld"}) > 0
-        labels: {severity: critical}
+      # More is on its way than the partitions send in a minute.
+      - alert: FunneldExchangeBacklog
+        expr: |
+          sum by (job) (funneld_exchange_lag_records{job="funneld"} + funneld_exchange_unsent_records{job="funneld"})
+            > 60 * sum by (job) (rate(funneld_exchange_sent_records_total{job="funneld"}[5m]))
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: Users' events arrive on more than one partition, so live counts are wrong.
-          runbook_url: docs/runbook.md#funnelduserssplit
+          summary: "Records that wait between partitions: {{ $value }}."
+          runbook_url: docs/runbook.md#funneldexchangebacklog
 
       - alert: FunneldRedisDown
         expr: min by (job) (funneld_redis_up{job="funneld"}) == 0

@@ -46,7 +46,9 @@ spec:
             - --config=/etc/funneld/config/funneld.toml
             - --funnels=/etc/funneld/config/funnels.json
             - {{ printf "--brokers=%s" (required "kafka.brokers is required" .Values.kafka.brokers) | quote }}
-            - {{ printf "--topic=%s" (required "kafka.topic is required" .Values.kafka.topic) | quote }}
+            {{- range required "kafka.topic is required" (.Values.kafka.topic | default "") | toStrings }}
+            - {{ printf "--topic=%s" . | quote }}
+            {{- end }}
             - {{ printf "--group=%s" (.Values.kafka.group | default $name) | quote }}
             - {{ printf "--store=%s" (include "funneld.store" .) | quote }}
             - --state-dir=/var/lib/funneld/state
