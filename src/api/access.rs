@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, HeaderName, header, uri::Authority};
 use subtle::ConstantTimeEq;
 
 use super::error::{ApiError, Code};
-use super::settings::{Role, Token};
+use super::settings::{Token, TokenRole};
 use crate::{files::read_text, model::check_id};
 
 const MIN_TOKEN_CHARS: usize = 16;
@@ -15,16 +15,16 @@ const MIN_TOKEN_CHARS: usize = 16;
 /// What the bearer of a request may do.
 #[derive(Debug, Clone)]
 pub struct Caller {
-    pub role: Role,
+    pub role: TokenRole,
     /// `None` is every tenant.
     pub tenant: Option<String>,
-    /// The token's position in `api.tokens`; 0 where there are none.
-    pub token: usize,
+    /// The token's position in `api.tokens`, if any are configured.
+    pub token: Option<usize>,
 }
 
 impl Caller {
     /// Decides by the names alone, so a refusal says nothing of what the other tenant has.
-    pub fn may(&self, role: Role, tenant: &str) -> Result<(), ApiError> {
+    pub fn may(&self, role: TokenRole, tenant: &str) -> Result<(), ApiError> {
         match &self.tenant {
             Some(own) if own != tenant => {
                 Err(Code::Forbidden.with(format!("This token is for the tenant {own:?} only.")))
@@ -35,7 +35,18 @@ impl Caller {
     }
 
     pub fn must_be_admin(&self) -> Result<(), ApiError> {
-        if self.role == Role::Admin { Ok(()) } else { Err(Code::Forbidden.with("This needs an admin token.")) }
+        if self.role == TokenRole::Admin { Ok(()) } else { Err(Code::Forbidden.with("This needs an admin token.")) }
+    }
+}
+
+/// For the log. The position tells tokens of one role apart.
+impl std::fmt::Display for Caller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let role = format!("{:?}", self.role).to_lowercase();
+        match self.token {
+            Some(at) => write!(f, "{role}, api.tokens[{at}]"),
+            None => write!(f, "{role}, no token"),
+        }
     }
 }
 
@@ -53,7 +64,7 @@ impl Access {
         for (at, token) in tokens.iter().enumerate() {
             let secret = checked_secret(token).with_context(|| format!("api.tokens[{at}]"))?;
             ensure!(grants.iter().all(|(other, _)| *other != secret), "api.tokens[{at}] repeats an earlier secret");
-            grants.push((secret, Caller { role: token.role, tenant: token.tenant.clone(), token: at }));
+            grants.push((secret, Caller { role: token.role, tenant: token.tenant.clone(), token: Some(at) }));
         }
         Ok(Self(grants))
     }
@@ -64,7 +75,7 @@ impl Access {
 
     pub fn caller(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
         if !self.has_tokens() {
-            return Ok(Caller { role: Role::Admin, tenant: None, token: 0 });
+            return Ok(Caller { role: TokenRole::Admin, tenant: None, token: None });
         }
         let offered = bearer(headers).ok_or_else(|| Code::Unauthorized.with("Send `Authorization: Bearer TOKEN`."))?;
         // Every secret is compared, so the time taken tells neither which one matched nor how much of it.
@@ -106,8 +117,10 @@ fn checked_secret(token: &Token) -> anyhow::Result<String> {
         "the secret must be {MIN_TOKEN_CHARS} or more ASCII characters with no spaces; try `openssl rand -hex 32`"
     );
     match (token.role, &token.tenant) {
-        (Role::Admin, Some(_)) => bail!("an admin token covers every tenant: drop `tenant`, or use the role `write`"),
-        (Role::Admin, None) => {}
+        (TokenRole::Admin, Some(_)) => {
+            bail!("an admin token covers every tenant: drop `tenant`, or use the role `write`")
+        }
+        (TokenRole::Admin, None) => {}
         (_, Some(tenant)) => check_id("tenant", tenant)?,
         (_, None) => bail!("a read or write token needs a `tenant`"),
     }

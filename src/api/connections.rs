@@ -47,7 +47,7 @@ struct IdleQueue {
 }
 
 /// One open connection. Every request has it as an extension.
-pub struct Connection {
+pub struct HttpConnection {
     queue: Arc<Mutex<IdleQueue>>,
     /// Its place in the queue, if it is there.
     ticket: Mutex<u64>,
@@ -56,9 +56,9 @@ pub struct Connection {
 }
 
 /// While this lives, its connection does not make way for new ones.
-pub struct InUse(Arc<Connection>);
+pub struct InUse(Arc<HttpConnection>);
 
-impl Connection {
+impl HttpConnection {
     pub fn mark_in_use(self: Arc<Self>) -> InUse {
         self.leave_queue();
         InUse(self)
@@ -84,7 +84,7 @@ impl Drop for InUse {
     }
 }
 
-impl Drop for Connection {
+impl Drop for HttpConnection {
     fn drop(&mut self) {
         self.leave_queue();
     }
@@ -108,7 +108,7 @@ pub async fn serve<F: Future<Output = Response> + Send + 'static>(
     while let Some((socket, _)) = shutdown.run_until_cancelled(Listener::accept(&mut listener)).await {
         let Some(permit) = make_room(&room, &queue).await else { continue };
         let close = CancellationToken::new();
-        let connection = Connection { queue: Arc::clone(&queue), ticket: Mutex::default(), close, _permit: permit };
+        let connection = HttpConnection { queue: Arc::clone(&queue), ticket: Mutex::default(), close, _permit: permit };
         connection.join_queue();
         tokio::spawn(serve_one(socket, Arc::new(connection), answer.clone(), limits, shutdown.clone()));
     }
@@ -128,7 +128,7 @@ async fn make_room(room: &Arc<Semaphore>, queue: &Mutex<IdleQueue>) -> Option<Ow
 
 async fn serve_one<F: Future<Output = Response>>(
     socket: TcpStream,
-    connection: Arc<Connection>,
+    connection: Arc<HttpConnection>,
     answer: impl Fn(Request) -> F,
     limits: ConnectionLimits,
     shutdown: CancellationToken,

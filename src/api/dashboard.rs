@@ -2,7 +2,7 @@
 
 use axum::{Router, http::header, response::Html, routing::get};
 
-use super::{error::Code, extract::Path};
+use super::{error::Code, extract::UrlPath};
 
 macro_rules! embed {
     ($($name:literal,)*) => { [$(($name, include_str!(concat!("page/", $name)))),*] };
@@ -49,7 +49,7 @@ const FILES: &[(&str, &str)] = &embed![
 ];
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let file = async |Path(name): Path<String>| match FILES.iter().find(|(known, _)| *known == name) {
+    let file = async |UrlPath(name): UrlPath<String>| match FILES.iter().find(|(known, _)| *known == name) {
         Some((_, text)) => Ok(([(header::CONTENT_TYPE, media_type(&name))], *text)),
         None => Err(Code::NotFound.with("The dashboard has no such file.")),
     };

@@ -39,9 +39,9 @@ fn estimate_items(json: &[u8]) -> u64 {
     memchr::memchr3_iter(b',', b'[', b'{', json).map(|at| if json[at] == b',' { 1 } else { 4 }).sum()
 }
 
-pub struct Path<T>(pub T);
+pub struct UrlPath<T>(pub T);
 
-impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for UrlPath<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {

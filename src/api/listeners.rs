@@ -23,7 +23,7 @@ use super::connections::{self, ConnectionLimits};
 use super::error::Code;
 use super::openapi::{self, QueryParameters};
 use super::settings::Settings;
-use super::slots::Slots;
+use super::slots::RequestSlots;
 use super::state::ApiState;
 use super::{dashboard, metrics, middleware, probes, routes};
 use crate::node::Node;
@@ -116,7 +116,8 @@ fn connection_limits(settings: &Settings) -> ConnectionLimits {
 fn router(node: Node, settings: Settings, access: Access, handlers: Handle) -> Router {
     let (documented, document) = routes::documented().split_for_parts();
     let query_parameters = QueryParameters::of(&document);
-    let api = Arc::new(ApiState { slots: Slots::new(&settings), node, settings, access, query_parameters, handlers });
+    let api =
+        Arc::new(ApiState { slots: RequestSlots::new(&settings), node, settings, access, query_parameters, handlers });
     let check_parameters = from_fn_with_state(api.clone(), middleware::check_query_parameters);
     let tokenless = routes::between_peers().merge(openapi::router(document)).route_layer(check_parameters.clone());
     documented

@@ -12,7 +12,7 @@ use axum::{
 use tokio::{runtime::Handle, task::JoinSet};
 
 use super::access::Caller;
-use super::connections::Connection;
+use super::connections::HttpConnection;
 use super::error::{ApiError, Code};
 use super::metrics;
 use super::state::Api;
@@ -57,12 +57,12 @@ pub async fn guard(State(api): State<Api>, request: Request, next: Next) -> Resp
 /// two full pods would otherwise refuse each other the rollups that both are waiting for.
 pub async fn admit(
     State(api): State<Api>,
-    Extension(connection): Extension<Arc<Connection>>,
+    Extension(connection): Extension<Arc<HttpConnection>>,
     caller: Caller,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let slot = api.slots.take(caller.token, connection.mark_in_use())?;
+    let slot = api.slots.take(caller.token.unwrap_or(0), connection.mark_in_use())?;
     let (parts, body) = request.into_parts();
     let (body, _turn) = api.slots.read_body(&slot, body).await?;
     slot.send(run_apart(&api.handlers, next.run(Request::from_parts(parts, body.into()))).await?)

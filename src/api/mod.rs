@@ -19,5 +19,5 @@ mod slots;
 mod state;
 
 pub use listeners::Listeners;
-pub use settings::{Role, Settings, Token};
+pub use settings::{Settings, Token, TokenRole};
 use state::Api;

@@ -72,7 +72,7 @@ impl Settings {
 pub struct Token {
     /// `read`, `write` or `admin`.
     #[schema(inline)]
-    pub role: Role,
+    pub role: TokenRole,
     /// The one tenant of a `read` or `write` token.
     pub tenant: Option<String>,
     /// The secret, of 16 characters or more.
@@ -92,7 +92,8 @@ impl fmt::Debug for Token {
 /// Each role may do all that the one before it may.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+#[schema(as = Role)]
+pub enum TokenRole {
     /// Queries, user lists, journeys and suggestions of one tenant.
     Read,
     /// Also edits that tenant's funnels and erases its users.

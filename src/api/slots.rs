@@ -28,7 +28,7 @@ const MAX_UNSENT_BYTES: u64 = 64 << 20;
 const LARGE_ANSWER_BYTES: u64 = 1 << 20;
 const SENT_AT_A_TIME: usize = 64 << 10;
 
-pub struct Slots {
+pub struct RequestSlots {
     max_requests: u32,
     max_body: ByteSize,
     /// By token.
@@ -45,7 +45,7 @@ struct TokenUsage {
 }
 
 /// One request's place, from its headers to the last byte of its answer.
-pub struct Slot {
+pub struct RequestSlot {
     usage: Arc<Mutex<Vec<TokenUsage>>>,
     token: usize,
     unsent_bytes: u64,
@@ -55,7 +55,7 @@ pub struct Slot {
 /// The turn of a large body, which lasts as long as this does.
 pub struct BodyTurn<'a>(Vec<SemaphorePermit<'a>>);
 
-impl Slots {
+impl RequestSlots {
     pub fn new(settings: &Settings) -> Self {
         // With no tokens, all callers count as one.
         let tokens = settings.tokens.len().max(1);
@@ -70,7 +70,7 @@ impl Slots {
 
     /// One token may take all of `max_requests`. As many again are kept for tokens that have few: with the default
     /// of 128, a token with under 8 requests in flight is served until there are 256 in all.
-    pub fn take(&self, token: usize, connection: InUse) -> Result<Slot, ApiError> {
+    pub fn take(&self, token: usize, connection: InUse) -> Result<RequestSlot, ApiError> {
         let limit = self.max_requests;
         let mut usage = self.usage.lock();
         let in_flight: u32 = usage.iter().map(|token| token.requests).sum();
@@ -80,11 +80,11 @@ impl Slots {
             return Err(Code::Busy.with(message));
         }
         usage[token].requests += 1;
-        Ok(Slot { usage: Arc::clone(&self.usage), token, unsent_bytes: 0, _connection: connection })
+        Ok(RequestSlot { usage: Arc::clone(&self.usage), token, unsent_bytes: 0, _connection: connection })
     }
 
     /// Reads a caller's body. A large one waits for a turn of its token's to arrive, and then for one of the pod's.
-    pub async fn read_body(&self, slot: &Slot, body: Body) -> Result<(Bytes, BodyTurn<'_>), ApiError> {
+    pub async fn read_body(&self, slot: &RequestSlot, body: Body) -> Result<(Bytes, BodyTurn<'_>), ApiError> {
         let mut turn = BodyTurn(Vec::new());
         let mut chunks = body.into_data_stream();
         let mut bytes = Vec::new();
@@ -107,7 +107,7 @@ impl Slots {
     }
 }
 
-impl Slot {
+impl RequestSlot {
     /// Keeps the slot until the answer has been sent.
     pub fn send(mut self, response: Response) -> Result<Response, ApiError> {
         let bytes = response.body().size_hint().lower();
@@ -123,7 +123,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for RequestSlot {
     fn drop(&mut self) {
         let usage = &mut self.usage.lock()[self.token];
         usage.requests -= 1;
@@ -135,7 +135,7 @@ impl Drop for Slot {
 struct SlotBody {
     body: Body,
     unsent: Bytes,
-    _slot: Slot,
+    _slot: RequestSlot,
 }
 
 impl HttpBody for SlotBody {

@@ -54,6 +54,11 @@ impl Definitions {
         &self.set_aside
     }
 
+    /// Of the funnels that are counted, and then of those set aside.
+    pub fn keys(&self) -> impl Iterator<Item = &FunnelKey> {
+        self.funnels.keys().chain(self.set_aside.keys())
+    }
+
     /// What is saved under a key, be it counted or set aside.
     pub fn text(&self, key: &FunnelKey) -> Option<&SavedText> {
         self.saved(key).map(|saved| &saved.text).or_else(|| self.set_aside.get(key).map(|faulty| &faulty.text))
@@ -98,7 +103,7 @@ impl Definitions {
     /// Activates at this revision each funnel that does not go on from `previous`.
     pub(super) fn activate_after(&mut self, previous: &Self) {
         for (key, saved) in &mut self.funnels {
-            let earlier = previous.saved(key).filter(|earlier| saved.continues(earlier));
+            let earlier = previous.saved(key).filter(|earlier| saved.funnel.counts_like(&earlier.funnel));
             saved.activated_at = earlier.map_or(self.revision, |earlier| earlier.activated_at);
         }
     }

@@ -83,12 +83,6 @@ impl Saved {
         let json = to_raw_value(&funnel.definition).expect("a definition is plain JSON").into();
         Self { funnel: Arc::new(funnel), text: SavedText { origin, json }, activated_at: 0 }
     }
-
-    /// Whether the live counts of `earlier` go on under this.
-    pub(super) fn continues(&self, earlier: &Self) -> bool {
-        let form = |funnel: &Funnel| (funnel.version, funnel.is_live(), funnel.has_outcomes());
-        form(&self.funnel) == form(&earlier.funnel)
-    }
 }
 
 impl std::fmt::Display for SetAside {

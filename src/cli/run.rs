@@ -27,7 +27,16 @@ pub fn run(args: Args) -> Result<()> {
         (None, [_, ..]) => EventSource::Files(config.live.files.clone()),
         _ => bail!("give one source of events: --brokers HOSTS --topic NAME, or --events PATH"),
     };
-    host(config, source, args.data_loss, async |_| Ok(()))
+    let events = match &source {
+        EventSource::Kafka(kafka) => format!("topics {:?}, in group {}", kafka.topics(), kafka.group),
+        _ => format!("files {:?}", config.live.files),
+    };
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!("funneld {version} is starting on {events}; the dashboard is at http://{}/", config.api.listen);
+    host(config, source, args.data_loss, async |node| {
+        tracing::info!("the store is {}", node.history().store().base());
+        Ok(())
+    })
 }
 
 /// Runs a process until SIGTERM or Ctrl-C. `prepare` is called once the node is up, before it counts.

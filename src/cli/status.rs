@@ -61,18 +61,40 @@ fn fetch(args: &Args) -> Result<Value> {
 fn write_table(status: &Value, out: &mut dyn Write) -> io::Result<()> {
     let progress = if status["caught_up"] == true { "Caught up" } else { "Not caught up" };
     let [read, stored, clock] = ["records_read", "records_stored", "as_of"].map(|key| text(&status[key]));
-    writeln!(out, "{progress}. Records read: {read}. Stored: {stored}. Clock: {clock}.\n")?;
+    writeln!(out, "{progress}. Records read: {read}. Stored: {stored}. Clock: {clock}.")?;
+    if status["exchange_topic"].is_string() {
+        writeln!(out, "The exchange is topic {}.", text(&status["exchange_topic"]))?;
+    }
+    writeln!(out)?;
 
-    let headings = ["partition", "owner", "epoch", "offset", "lag", "clock", "watermark", "state", "checkpoint", ""];
-    let mut table = TextTable::new("><>>><<>><", headings);
+    let headings = [
+        "partition",
+        "owner",
+        "epoch",
+        "offset",
+        "lag",
+        "exchange lag",
+        "clock",
+        "watermark",
+        "state",
+        "checkpoint",
+        "",
+    ];
+    let mut table = TextTable::new("><>>>><<>><", headings);
     for partition in items(&status["partitions"]) {
-        let plain = ["partition", "owner", "epoch", "offset", "lag", "clock", "watermark"];
+        let plain = ["partition", "owner", "epoch", "offset", "lag", "exchange_lag", "clock", "watermark"];
         let state = partition["state_bytes"].as_u64().map(|bytes| ByteSize(bytes).to_string());
         let checkpoint = partition["checkpoint_age_s"].as_f64().map(|seconds| format!("{seconds:.0}s ago"));
         let mut row = plain.map(|key| text(&partition[key])).to_vec();
         row.extend([state, checkpoint].map(|cell| cell.unwrap_or_else(|| "-".to_owned())));
         row.push(trouble(partition).to_owned());
         table.rows.push(row);
+        if items(&partition["inputs"]).count() > 1 {
+            for input in items(&partition["inputs"]) {
+                let [topic, number, offset, lag] = ["topic", "partition", "offset", "lag"].map(|key| text(&input[key]));
+                table.rows.push(vec![String::new(), format!("  {topic}/{number}"), String::new(), offset, lag]);
+            }
+        }
     }
     table.write(out)
 }

@@ -81,7 +81,9 @@ impl Compactor {
             let columns = Columns::of(batch)?;
             let kept = |&row: &usize| columns.time[row] >= self.horizon && !self.is_erased(file, &columns, row);
             for event in columns.rows().filter(kept).map(|row| columns.event(row)) {
-                days.entry((event.tenant, Day(event.time.div_euclid(DAY) as i32))).or_default().push(event);
+                let day = Day(event.time.div_euclid(DAY) as i32);
+                // A list would start with room for four, and there may be as many tenants as events.
+                days.entry((event.tenant, day)).or_insert_with(|| Vec::with_capacity(1)).push(event);
             }
         }
 

@@ -179,6 +179,13 @@ impl Funnel {
         self.definition.outcomes == Some(true)
     }
 
+    /// Whether the live counts of one go on under the other, as after a renaming.
+    pub fn counts_like(&self, other: &Self) -> bool {
+        self.version == other.version
+            && self.is_live() == other.is_live()
+            && self.has_outcomes() == other.has_outcomes()
+    }
+
     /// The steps at which a standing attempt is ended by this exclusion.
     pub fn scope(&self, exclusion: &Exclusion) -> Range<usize> {
         self.definition.scope(exclusion)

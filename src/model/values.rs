@@ -24,7 +24,7 @@ impl Value<'_> {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Slot {
+enum SlotContent {
     Missing,
     Text(u32, u32),
     List(u32, u32),
@@ -35,7 +35,7 @@ enum Slot {
 /// Reused from event to event; clearing costs what was set, not what could be.
 #[derive(Debug, Clone, Default)]
 pub struct Values {
-    slots: Vec<Slot>,
+    slots: Vec<SlotContent>,
     present: Vec<u32>,
     text: String,
     items: Vec<String>,
@@ -43,16 +43,16 @@ pub struct Values {
 
 impl Values {
     pub fn new(slots: usize) -> Self {
-        Self { slots: vec![Slot::Missing; slots], ..Self::default() }
+        Self { slots: vec![SlotContent::Missing; slots], ..Self::default() }
     }
 
     #[inline]
     pub fn get(&self, slot: usize) -> Value<'_> {
         match self.slots[slot] {
-            Slot::Missing => Value::Missing,
-            Slot::Text(start, end) => Value::Text(&self.text[start as usize..end as usize]),
-            Slot::List(start, end) => Value::List(&self.items[start as usize..end as usize]),
-            Slot::Object => Value::Object,
+            SlotContent::Missing => Value::Missing,
+            SlotContent::Text(start, end) => Value::Text(&self.text[start as usize..end as usize]),
+            SlotContent::List(start, end) => Value::List(&self.items[start as usize..end as usize]),
+            SlotContent::Object => Value::Object,
         }
     }
 
@@ -64,7 +64,7 @@ impl Values {
     #[inline]
     pub fn clear(&mut self) {
         for slot in self.present.drain(..) {
-            self.slots[slot as usize] = Slot::Missing;
+            self.slots[slot as usize] = SlotContent::Missing;
         }
         self.text.clear();
         self.items.clear();
@@ -76,7 +76,7 @@ impl Values {
         if !text.is_empty() {
             let start = self.text.len() as u32;
             self.text.push_str(text);
-            self.set(slot, Slot::Text(start, self.text.len() as u32));
+            self.set(slot, SlotContent::Text(start, self.text.len() as u32));
         }
     }
 
@@ -84,16 +84,16 @@ impl Values {
     pub fn set_list(&mut self, slot: usize, texts: impl IntoIterator<Item = String>) {
         let start = self.items.len() as u32;
         self.items.extend(texts.into_iter().filter(|text| !text.is_empty()));
-        self.set(slot, Slot::List(start, self.items.len() as u32));
+        self.set(slot, SlotContent::List(start, self.items.len() as u32));
     }
 
     pub fn set_object(&mut self, slot: usize) {
-        self.set(slot, Slot::Object);
+        self.set(slot, SlotContent::Object);
     }
 
     #[inline]
-    fn set(&mut self, slot: usize, value: Slot) {
-        if let Slot::Missing = std::mem::replace(&mut self.slots[slot], value) {
+    fn set(&mut self, slot: usize, value: SlotContent) {
+        if let SlotContent::Missing = std::mem::replace(&mut self.slots[slot], value) {
             self.present.push(slot as u32);
         }
     }

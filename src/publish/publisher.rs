@@ -30,6 +30,7 @@ impl Publisher {
         let Some(url) = &settings.url else { return Ok(Self(None)) };
         metrics::register();
         let server = RedisServer::new(url, settings)?;
+        tracing::info!("counts go to Redis at {}, under the prefix {:?}", server.name, settings.prefix);
         let copier = Copier::new(&settings.prefix, &server.name, store)?;
         let partitions = AttachedPartitions::default();
         let publish_loop = PublishLoop::start(server, copier, partitions.clone()).await?;

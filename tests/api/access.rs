@@ -109,7 +109,15 @@ fn every_route_refuses_those_whom_it_is_not_for() {
     for token in [None, Some(ADMIN)] {
         assert_eq!(call(&pod, token, "POST /v1/internal/peer", &none).status, 401);
     }
-    assert!(!pod.process.log().contains("secret-of"));
+    let log = pod.process.log();
+    assert!(!log.contains("secret-of") && !log.contains("acme-01"));
+    for deed in ["created funnel acme/made", "replaced funnel acme/made", "deleted funnel acme/made", "began erasure 1"]
+    {
+        assert!(log.lines().any(|line| line.contains(deed) && line.contains("by=write, api.tokens[2]")), "{deed}");
+    }
+    for fact in [env!("CARGO_PKG_VERSION"), "events.ndjson", &pod.url("/"), "state/store"] {
+        assert!(log.contains(fact), "{fact}");
+    }
     let metrics = pod.probe("/metrics").text;
     assert!(metrics.contains("funneld_http_requests_total") && !metrics.contains("acme"), "{metrics}");
 }

@@ -1,5 +1,7 @@
+use serde_json::json;
+
 use crate::support::{Reply, binary, output};
-use crate::{events, launch};
+use crate::{FUNNELS, events, funnel, launch, launch_with};
 
 /// The long flags in a command's help, in order.
 fn flags_in_help(command: &str) -> Vec<String> {
@@ -39,4 +41,41 @@ fn status_prints_each_partition_and_says_what_it_needs() {
         let refused = binary().args(["status", &url]).output().unwrap();
         assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains(remedy), "{refused:?}");
     }
+}
+
+#[test]
+fn check_shows_what_a_file_would_change_in_a_running_store_and_strict_wants_every_step_to_match() {
+    let (launch, scratch) =
+        launch_with(&events(), &json!(["same", "renamed", "edited", "dropped"].map(|id| funnel("acme", id))));
+    let pod = launch.start();
+    let mut unmatched = funnel("acme", "theirs");
+    unmatched["steps"][1]["event_type"] = "never".into();
+    assert_eq!([pod.post(FUNNELS, &funnel("acme", "taken")).status, pod.post(FUNNELS, &unmatched).status], [201, 201]);
+
+    let mut next = json!(["same", "renamed", "edited", "taken", "new"].map(|id| funnel("acme", id)));
+    next[1]["name"] = "Renamed".into();
+    next[2]["conversion_window"] = "2h".into();
+    let check = |funnels: &serde_json::Value, flags: &[&str]| {
+        let mut command = binary();
+        command.args(["check", "--events", &scratch.path("events.ndjson"), "--state-dir", &pod.scratch.path("state")]);
+        let done =
+            command.args(["--funnels", &scratch.write("next.json", funnels.to_string())]).args(flags).output().unwrap();
+        (done.status.success(), String::from_utf8(done.stdout).unwrap())
+    };
+    let (passed, said) = check(&next, &["--strict"]);
+    let changes: Vec<_> = said.lines().filter(|line| line.contains("would")).collect();
+    let expected = [
+        "ok       funnels: would change acme/renamed, and keep its counts",
+        "warning  funnels: would change acme/edited, and count it anew",
+        "warning  funnels: would replace acme/taken, which was made through the API",
+        "ok       funnels: would add acme/new",
+        "warning  funnels: would delete acme/dropped, with its live counts and Redis keys",
+        "ok       funnels: 1 would stay as they are",
+    ];
+    assert!(passed && changes == expected, "{said}");
+
+    next[4]["steps"][1]["event_type"] = "by".into();
+    let (passed, said) = check(&next, &["--strict"]);
+    assert!(!passed && said.contains("FAILED   funnel acme/new") && check(&next, &[]).0, "{said}");
+    assert_eq!(pod.get(&format!("{FUNNELS}/dropped")).status, 200);
 }

@@ -128,6 +128,7 @@ impl Generator {
             json!({"tenant_id": "acme", "funnel_id": id, "steps": steps, "conversion_window": self.pick("window")});
         let optional = json!({
             "order_mode": self.pick("order_mode"), "timezone": self.pick("zone"), "hold_constant": self.fields(),
+            "aggregate_by": self.fields(),
             "segments": self.list(1..=3, Self::fields), "exclusions": self.list(0..=2, Self::rule),
         });
         self.with_some(definition, &optional)

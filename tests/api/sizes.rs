@@ -111,7 +111,7 @@ fn at_each_limit_both_paths_count() {
     let pod = launch.start();
     pod.wait_until_stored(events().len() as u64);
     for funnel in &funnels {
-        for source in ["auto", "batch"] {
+        for source in ["realtime", "batch"] {
             let query = json!({"tenant_id": "acme", "funnel_id": funnel["funnel_id"], "source": source});
             assert_counts(&pod, &query, [12, 4]);
         }

@@ -115,6 +115,7 @@ fn the_demo_shows_live_numbers_that_move() {
     browser.wait_for_text(".freshness.live", "Live");
     browser.wait_for_text(".legend", "Yesterday");
 
+    browser.wait_for_text("[data-funnel=teams] .sub", "each account_id counts as one user");
     browser.click("#unit-entries");
     browser.wait_for_text(".notice", "Entries count attempts");
     browser.click("#to-operations");

@@ -193,3 +193,23 @@ fn the_first_page_shows_the_pipelines_warnings_and_funnels_that_are_set_aside() 
     browser.click("#save");
     wait_for_counts(&browser, "#steps", &[560, 406]);
 }
+
+#[test]
+fn operations_and_the_first_page_tell_of_inputs_the_exchange_and_rejected_records() {
+    let [first, second] = [2, 2].map(|partitions| Kafka::shared().topic(partitions));
+    for n in 0..1000 {
+        first.send(n.to_string(), "no event");
+    }
+    first.flush();
+    let mut signed_in = event("ana", "visit", 6, 0, "phone");
+    signed_in["anonymous_id"] = "her-phone".into();
+    second.produce(&[signed_in]);
+    let pod =
+        Funneld::run().topic(&first).args(["--topic", &second.name]).funnels(&funnel("shop", ["visit", "buy"])).start();
+    let browser = Browser::open(&pod.url("/"));
+    browser.wait_for_text("#pipeline", "rejected");
+    browser.click("#to-operations");
+    browser.wait_for_text("#partitions th", &format!("{}/1", second.name));
+    browser.wait_for_text("#partitions th", "Exchange lag");
+    assert_eq!(browser.errors(), NO_ERRORS);
+}

@@ -15,10 +15,10 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     api::{
-        Api, Role,
+        Api, TokenRole,
         access::{Caller, header_text},
         error::{ApiError, Code},
-        extract::{Body, Path},
+        extract::{Body, UrlPath},
     },
     catalog::{EditError, Expect, Origin, Saved, SavedText, SetAside},
     model::{Definition, Funnel, FunnelKey, Invalid},
@@ -91,10 +91,10 @@ impl IntoResponse for SavedFunnel {
 pub async fn list(
     State(api): State<Api>,
     caller: Caller,
-    Path(tenant): Path<String>,
+    UrlPath(tenant): UrlPath<String>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    caller.may(Role::Read, &tenant)?;
+    caller.may(TokenRole::Read, &tenant)?;
     let all = api.node.catalog().current();
     let set_aside = all.set_aside().values().filter(|faulty| faulty.key.tenant == tenant).map(Into::into).collect();
     let list = FunnelList { funnels: all.of(&tenant).map(Into::into).collect(), set_aside };
@@ -112,12 +112,13 @@ pub async fn list(
 pub async fn create(
     State(api): State<Api>,
     caller: Caller,
-    Path(tenant): Path<String>,
+    UrlPath(tenant): UrlPath<String>,
     Body(definition): Body<Definition>,
 ) -> Result<impl IntoResponse, ApiError> {
-    caller.may(Role::Write, &tenant)?;
+    caller.may(TokenRole::Write, &tenant)?;
     let key = FunnelKey { tenant, funnel: definition.funnel_id.clone() };
     let saved = api.node.catalog().save(checked_as(definition, &key)?, Expect::Absent).await?;
+    tracing::info!(by = %caller, version = %saved.funnel.version, "created funnel {key}");
     let location = format!("/v1/tenants/{}/funnels/{}", key.tenant, key.funnel);
     Ok((StatusCode::CREATED, [(header::LOCATION, location)], SavedFunnel::from(&saved)))
 }
@@ -126,8 +127,12 @@ pub async fn create(
 #[utoipa::path(get, path = "/v1/tenants/{tenant}/funnels/{funnel}", operation_id = "read_funnel",
     params(("tenant" = String, Path, example = "default"), ("funnel" = String, Path)),
     responses((status = OK, description = "The funnel, with its ETag.", body = SavedFunnel)))]
-pub async fn read(State(api): State<Api>, caller: Caller, Path(key): Path<FunnelKey>) -> Result<SavedFunnel, ApiError> {
-    caller.may(Role::Read, &key.tenant)?;
+pub async fn read(
+    State(api): State<Api>,
+    caller: Caller,
+    UrlPath(key): UrlPath<FunnelKey>,
+) -> Result<SavedFunnel, ApiError> {
+    caller.may(TokenRole::Read, &key.tenant)?;
     let catalog = api.node.catalog();
     if catalog.current().text(&key).is_none() {
         // It may have been created through another pod a moment ago.
@@ -147,13 +152,15 @@ pub async fn read(State(api): State<Api>, caller: Caller, Path(key): Path<Funnel
 pub async fn replace(
     State(api): State<Api>,
     caller: Caller,
-    Path(key): Path<FunnelKey>,
+    UrlPath(key): UrlPath<FunnelKey>,
     headers: HeaderMap,
     Body(definition): Body<Definition>,
 ) -> Result<SavedFunnel, ApiError> {
-    caller.may(Role::Write, &key.tenant)?;
+    caller.may(TokenRole::Write, &key.tenant)?;
     let expect = Expect::Matching(if_match(&headers)?);
-    Ok((&api.node.catalog().save(checked_as(definition, &key)?, expect).await?).into())
+    let saved = api.node.catalog().save(checked_as(definition, &key)?, expect).await?;
+    tracing::info!(by = %caller, version = %saved.funnel.version, "replaced funnel {key}");
+    Ok((&saved).into())
 }
 
 /// Delete a funnel and its live counts.
@@ -164,11 +171,12 @@ pub async fn replace(
 pub async fn delete(
     State(api): State<Api>,
     caller: Caller,
-    Path(key): Path<FunnelKey>,
+    UrlPath(key): UrlPath<FunnelKey>,
     headers: HeaderMap,
 ) -> Result<StatusCode, ApiError> {
-    caller.may(Role::Write, &key.tenant)?;
+    caller.may(TokenRole::Write, &key.tenant)?;
     api.node.catalog().delete(&key, if_match(&headers)?).await?;
+    tracing::info!(by = %caller, "deleted funnel {key}");
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -11,10 +11,10 @@ use utoipa::ToSchema;
 
 use crate::{
     api::{
-        Api, Role,
+        Api, TokenRole,
         access::Caller,
         error::{ApiError, Code},
-        extract::{Body, Path},
+        extract::{Body, UrlPath},
     },
     erasure::{ErasureStatus, ErasureTarget},
     model::{Invalid, UserId},
@@ -62,10 +62,10 @@ pub struct StoredFiles {
 pub async fn erase(
     State(api): State<Api>,
     caller: Caller,
-    Path(tenant): Path<String>,
+    UrlPath(tenant): UrlPath<String>,
     Body(request): Body<ErasureRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
-    caller.may(Role::Write, &tenant)?;
+    caller.may(TokenRole::Write, &tenant)?;
     let texts = |ids: Vec<UserId>| ids.iter().map(UserId::to_string).collect();
     let target = ErasureTarget {
         id: request.user_id.map(|id| id.to_string()),
@@ -74,6 +74,7 @@ pub async fn erase(
         linked: Vec::new(),
     };
     let status = api.node.erase(&tenant, &target).await?;
+    tracing::info!(by = %caller, ids = status.ids_erased, "began erasure {} in tenant {tenant}", status.erasure_id);
     let location = format!("/v1/tenants/{tenant}/erasures/{}", status.erasure_id);
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], Json(status)))
 }
@@ -87,10 +88,10 @@ pub async fn erase(
 pub async fn erasures(
     State(api): State<Api>,
     caller: Caller,
-    Path(tenant): Path<String>,
+    UrlPath(tenant): UrlPath<String>,
     page: Result<Query<ErasurePage>, QueryRejection>,
 ) -> Result<Json<ErasureList>, ApiError> {
-    caller.may(Role::Read, &tenant)?;
+    caller.may(TokenRole::Read, &tenant)?;
     let Query(page) = page.map_err(|refusal| Code::Invalid.with(refusal))?;
     let limit = page.limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=MAX_PAGE).contains(&limit) {
@@ -110,9 +111,9 @@ pub async fn erasures(
 pub async fn erasure(
     State(api): State<Api>,
     caller: Caller,
-    Path((tenant, id)): Path<(String, u64)>,
+    UrlPath((tenant, id)): UrlPath<(String, u64)>,
 ) -> Result<Json<ErasureStatus>, ApiError> {
-    caller.may(Role::Read, &tenant)?;
+    caller.may(TokenRole::Read, &tenant)?;
     let status = api.node.eraser().status(id).await?.filter(|status| status.tenant_id == tenant);
     status.map(Json).ok_or_else(|| Code::NotFound.with("The tenant has no such erasure."))
 }
@@ -123,10 +124,10 @@ pub async fn erasure(
 pub async fn files(
     State(api): State<Api>,
     caller: Caller,
-    Path(tenant): Path<String>,
+    UrlPath(tenant): UrlPath<String>,
 ) -> Result<Json<StoredFiles>, ApiError> {
     caller.must_be_admin()?;
-    caller.may(Role::Read, &tenant)?;
+    caller.may(TokenRole::Read, &tenant)?;
     let files = api.node.history().snapshot(&tenant).await?.files;
     Ok(Json(StoredFiles { files: files.into_iter().map(|file| file.name).collect() }))
 }

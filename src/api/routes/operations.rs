@@ -14,7 +14,7 @@ use crate::{
     api::{
         Api,
         access::{Caller, bearer},
-        connections::Connection,
+        connections::HttpConnection,
         error::{ApiError, Code},
     },
     node::{self, Rejected, Status},
@@ -51,7 +51,7 @@ pub async fn rejections(State(api): State<Api>, caller: Caller) -> Result<Json<R
 /// The secret comes first, so that a stranger's body is never read.
 pub async fn peer(
     State(api): State<Api>,
-    Extension(connection): Extension<Arc<Connection>>,
+    Extension(connection): Extension<Arc<HttpConnection>>,
     request: Request,
 ) -> Result<Vec<u8>, ApiError> {
     let secret = bearer(request.headers()).unwrap_or_default().to_owned();

@@ -12,11 +12,11 @@ use serde::Serialize;
 
 use crate::{
     api::{
-        Api, Role,
+        Api, TokenRole,
         access::Caller,
         download,
         error::{ApiError, Code},
-        extract::{Body, Path},
+        extract::{Body, UrlPath},
     },
     batch::{Answer, Job, Journeys, Paths, People, Reply, Request, Who},
     model::{FunnelKey, Invalid, Query},
@@ -81,14 +81,18 @@ pub async fn journeys(
 /// Poll a batch job, through any pod.
 #[utoipa::path(get, path = "/v1/funnels/jobs/{job_id}", params(("job_id" = String, Path)),
     responses((status = OK, description = "Its progress, and at last its result.", body = Job)))]
-pub async fn job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Response, ApiError> {
+pub async fn job(State(api): State<Api>, caller: Caller, UrlPath(id): UrlPath<String>) -> Result<Response, ApiError> {
     show_job(visible(&caller, api.node.batch().job(&id).await?)?)
 }
 
 /// Cancel a batch job.
 #[utoipa::path(delete, path = "/v1/funnels/jobs/{job_id}", params(("job_id" = String, Path)),
     responses((status = OK, description = "The job as it now stands.", body = Job)))]
-pub async fn cancel_job(State(api): State<Api>, caller: Caller, Path(id): Path<String>) -> Result<Response, ApiError> {
+pub async fn cancel_job(
+    State(api): State<Api>,
+    caller: Caller,
+    UrlPath(id): UrlPath<String>,
+) -> Result<Response, ApiError> {
     let job = visible(&caller, api.node.batch().job(&id).await?)?;
     show_job(visible(&caller, api.node.batch().cancel(&job.job_id).await?)?)
 }
@@ -98,7 +102,7 @@ fn allow(api: &Api, caller: &Caller, query: &mut Query) -> Result<(), ApiError> 
     if query.tenant_id.is_none() && query.funnel.as_ref().is_none_or(|funnel| funnel.tenant_id.is_none()) {
         query.tenant_id.clone_from(&caller.tenant);
     }
-    caller.may(Role::Read, query.tenant())?;
+    caller.may(TokenRole::Read, query.tenant())?;
     let Some(funnel) = query.funnel_id.clone() else { return Ok(()) };
     match api.node.catalog().current().set_aside().get(&FunnelKey { tenant: query.tenant().to_owned(), funnel }) {
         Some(faulty) => Err(Code::SetAside.with(faulty)),
@@ -130,6 +134,6 @@ fn json_holding(answer: Arc<Answer>, value: impl Serialize + Send + 'static) -> 
 
 /// Another tenant's job reads as none: its id is a hash of its question, so even its existence would tell something.
 fn visible(caller: &Caller, job: Option<Job>) -> Result<Job, ApiError> {
-    let job = job.filter(|job| caller.may(Role::Read, &job.tenant_id).is_ok());
+    let job = job.filter(|job| caller.may(TokenRole::Read, &job.tenant_id).is_ok());
     job.ok_or_else(|| Code::NotFound.with("There is no such job. It may have expired: ask the question again."))
 }

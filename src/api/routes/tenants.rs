@@ -7,13 +7,13 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
-    api::{Api, Role, access::Caller, error::ApiError, extract::Path},
+    api::{Api, TokenRole, access::Caller, error::ApiError, extract::UrlPath},
     catalog::Suggestions,
 };
 
 #[derive(Serialize, ToSchema)]
 pub struct Session {
-    role: Role,
+    role: TokenRole,
     /// The tenants that the caller may see: first those with funnels, then those with only events.
     tenants: Vec<String>,
     /// `false` where no tokens are configured.
@@ -24,9 +24,7 @@ pub struct Session {
 #[utoipa::path(get, path = "/v1/session", responses((status = OK, description = "The caller.", body = Session)))]
 pub async fn session(State(api): State<Api>, caller: Caller) -> Json<Session> {
     let every_tenant = || {
-        let definitions = api.node.catalog().current();
-        let keys = definitions.all().map(|funnel| &funnel.key).chain(definitions.set_aside().keys());
-        let defined: BTreeSet<_> = keys.map(|key| key.tenant.clone()).collect();
+        let defined: BTreeSet<_> = api.node.catalog().current().keys().map(|key| key.tenant.clone()).collect();
         let undefined = api.node.seen().tenants().into_iter().filter(|tenant| !defined.contains(tenant));
         defined.iter().cloned().chain(undefined).collect()
     };
@@ -40,8 +38,8 @@ pub async fn session(State(api): State<Api>, caller: Caller) -> Json<Session> {
 pub async fn suggestions(
     State(api): State<Api>,
     caller: Caller,
-    Path(tenant): Path<String>,
+    UrlPath(tenant): UrlPath<String>,
 ) -> Result<Json<Suggestions>, ApiError> {
-    caller.may(Role::Read, &tenant)?;
+    caller.may(TokenRole::Read, &tenant)?;
     Ok(Json(api.node.seen().suggestions(&tenant).await?))
 }

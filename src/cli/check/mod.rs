@@ -1,25 +1,29 @@
 //! `funneld check`: takes the flags of `run`, and says what a run would meet. It changes nothing.
 
+mod changes;
 mod findings;
 mod mapping;
 mod sample;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use findings::Findings;
 use sample::RecordSample;
 use tokio::runtime::Runtime;
 
 use super::config::{Config, ConfigArgs};
-use crate::catalog::{Catalog, read_funnels};
+use crate::catalog::{Catalog, Definitions, Origin, read_funnels};
 use crate::decode::{Decoder, registry};
-use crate::model::Funnel;
+use crate::model::{Funnel, FunnelKey};
 use crate::store::{Objects, Store, Stream};
 use crate::{clickhouse, kafka, node, publish};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Fail unless every step matches some sampled event. With --funnels, this goes for those files' funnels.
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     config: ConfigArgs,
 }
@@ -32,10 +36,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut findings = Findings::default();
     findings.ok("configuration", "valid");
 
-    let mut funnels = Vec::new();
-    if let Some(read) = config.live.funnels.as_deref().and_then(|path| findings.of("funnels", read_funnels(path))) {
-        findings.ok("funnels", format!("{} valid", read.len()));
-        funnels = read;
+    let files = config.live.funnels.as_deref().and_then(|path| findings.of("funnels", read_funnels(path)));
+    if let Some(files) = &files {
+        findings.ok("funnels", format!("{} valid", files.len()));
     }
     let mut stream = Stream { partitions: 1, mapping: config.events.fingerprint(), ..Stream::default() };
     let mut is_reachable = !config.live.files.is_empty();
@@ -50,8 +53,13 @@ pub fn run(args: Args) -> Result<()> {
     } else if !is_reachable {
         findings.warn("events", "none to sample: give --brokers and --topic, or --events");
     }
-    let store = runtime.block_on(check_store(&config, is_reachable.then_some(&mut stream), &mut funnels));
-    findings.report("store", store);
+    let stored = runtime.block_on(check_store(&config, is_reachable.then_some(&mut stream), &findings));
+    let stored = findings.of("store", stored);
+    let funnels = check_funnels(stored.as_deref(), files.as_deref(), &findings);
+    let mut must_match: BTreeSet<FunnelKey> = BTreeSet::new();
+    if args.strict {
+        must_match.extend(files.as_ref().unwrap_or(&funnels).iter().map(|funnel| funnel.key.clone()));
+    }
     if let Some(outcome) = runtime.block_on(publish::check(&config.redis)).transpose() {
         findings.report("redis", outcome.map(|server| format!("{server} answers")));
     }
@@ -71,7 +79,13 @@ pub fn run(args: Args) -> Result<()> {
         if stream.partitions > 1 {
             check_exchange(&config, stream.partitions, sample.needs_exchange(), &mut findings);
         }
-        sample.report(&mut findings);
+        must_match = &must_match - &sample.report(&mut findings);
+    }
+    for key in must_match {
+        findings.report(
+            &format!("funnel {key}"),
+            Err(anyhow!("not every step was seen to match, which --strict asks for")),
+        );
     }
     ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);
     Ok(())
@@ -102,15 +116,37 @@ fn check_exchange(config: &Config, partitions: u32, needed_because: Option<&str>
     findings.report("exchange", found.map(|found| format!("needed, since {reason}; {found}")));
 }
 
-/// Adds the funnels that are saved in the store, and gives `stream` the store's number of partitions.
-async fn check_store(config: &Config, stream: Option<&mut Stream>, funnels: &mut Vec<Arc<Funnel>>) -> Result<String> {
+/// The funnels that a run would have: those of the files, and those in the store that the files leave alone.
+fn check_funnels(stored: Option<&Definitions>, files: Option<&[Arc<Funnel>]>, findings: &Findings) -> Vec<Arc<Funnel>> {
+    let mut funnels = files.unwrap_or_default().to_vec();
+    let Some(stored) = stored else { return funnels };
+    if let Some(files) = files {
+        changes::report_changes(stored, files, findings);
+    }
+    let replaced: BTreeSet<_> = files.into_iter().flatten().map(|funnel| &funnel.key).collect();
+    let stays = |key: &FunnelKey| {
+        files.is_none() || (!replaced.contains(key) && stored.text(key).is_some_and(|text| text.origin == Origin::Api))
+    };
+    for faulty in stored.set_aside().values().filter(|faulty| stays(&faulty.key)) {
+        findings.warn("funnels", faulty);
+    }
+    funnels.extend(stored.all().filter(|funnel| stays(&funnel.key)).cloned());
+    funnels
+}
+
+/// Returns the funnels that are saved in the store, and gives `stream` the store's number of partitions.
+async fn check_store(config: &Config, stream: Option<&mut Stream>, findings: &Findings) -> Result<Arc<Definitions>> {
     if config.store.url.is_none() && !config.live.state_dir.exists() {
-        return Ok(format!("will be made in {}", config.live.state_dir.display()));
+        findings.ok("store", format!("will be made in {}", config.live.state_dir.display()));
+        return Ok(Arc::default());
     }
     let objects = Objects::connect(&config.store, &config.live.state_dir)?;
     objects.check_conditional_writes().await?;
     let name = objects.to_string();
-    let Some(store) = Store::find(objects).await? else { return Ok(format!("{name} is writable, and new")) };
+    let Some(store) = Store::find(objects).await? else {
+        findings.ok("store", format!("{name} is writable, and new"));
+        return Ok(Arc::default());
+    };
     if let Some(stream) = stream {
         if let Some(conflict) = store.stream().conflict(stream) {
             anyhow::bail!("{name}: {conflict}");
@@ -118,9 +154,8 @@ async fn check_store(config: &Config, stream: Option<&mut Stream>, funnels: &mut
         stream.partitions = store.partitions();
     }
     let saved = Catalog::open(&store, None).await?.current();
-    let others: Vec<_> = saved.all().filter(|one| funnels.iter().all(|known| known.key != one.key)).cloned().collect();
-    funnels.extend(others);
-    Ok(format!("{name} is writable, and holds the state of {}", store.stream()))
+    findings.ok("store", format!("{name} is writable, and holds the state of {}", store.stream()));
+    Ok(saved)
 }
 
 fn check_clickhouse(config: &Config, findings: &mut Findings) {

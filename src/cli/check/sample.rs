@@ -15,7 +15,7 @@ use crate::files::{Files, InputFile, Report};
 use crate::kafka;
 use crate::live::PartitionerFit;
 use crate::matching::{Matched, Plan};
-use crate::model::{Funnel, Query, Vocabulary};
+use crate::model::{Funnel, FunnelKey, Query, Vocabulary};
 
 const RECORDS_PER_PARTITION: i64 = 2000;
 const RECORDS_OF_FILES: usize = 100_000;
@@ -110,30 +110,34 @@ impl RecordSample {
         }
     }
 
-    pub fn report(self, findings: &mut Findings) {
+    /// Returns the funnels of which every step matched some event.
+    pub fn report(self, findings: &mut Findings) -> BTreeSet<FunnelKey> {
+        let mut matching = BTreeSet::new();
         let accepted = self.report.accepted;
         let total = self.report.total();
         if total == 0 {
-            return findings.warn("events", "there are none yet");
+            findings.warn("events", "there are none yet");
+            return matching;
         }
         let wanted = self.plan.funnels.iter().flat_map(|planned| planned.funnel.event_types());
         let wanted: BTreeSet<_> = wanted.filter(|name| *name != "*").cloned().collect();
         self.mapping.report(wanted.into_iter().collect(), findings);
         if findings.of("events", self.report.check()).is_none() {
-            return;
+            return matching;
         }
         findings.ok("events", format!("{accepted} of {total} sampled are accepted"));
         for warning in self.report.warnings() {
             findings.warn("events", warning);
         }
 
-        let mut all_match = !self.plan.funnels.is_empty();
         for (planned, matched) in self.plan.funnels.iter().zip(&self.matched_steps) {
             let funnel = &planned.funnel;
             let subject = format!("funnel {}", funnel.key);
             let unmatched: Vec<_> =
                 funnel.steps().iter().enumerate().filter(|(at, _)| matched >> at & 1 == 0).collect();
-            all_match &= unmatched.is_empty();
+            if unmatched.is_empty() {
+                matching.insert(funnel.key.clone());
+            }
             let Some(vocabulary) = self.vocabularies.get(&funnel.key.tenant) else {
                 let tenants: Vec<_> = self.vocabularies.keys().take(10).collect();
                 findings.warn(&subject, format!("no sampled event is of its tenant; some are of {tenants:?}"));
@@ -146,8 +150,9 @@ impl RecordSample {
                 findings.warn(&subject, warning);
             }
         }
-        if all_match {
+        if !matching.is_empty() && matching.len() == self.plan.funnels.len() {
             findings.ok("funnels", "every step matches some sampled event");
         }
+        matching
     }
 }

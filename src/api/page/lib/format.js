@@ -78,6 +78,10 @@ export const funnelName = (funnel) => funnel.name || funnel.funnel_id;
 /** @param {Definition} funnel */
 export const windowOf = (funnel) => funnel.conversion_window ?? `${funnel.conversion_window_hours}h`;
 
+/** Says what takes the user's place in a funnel, if anything does. @param {Definition} funnel */
+export const subjectOf = ({ aggregate_by }) =>
+  aggregate_by && `each ${list(aggregate_by).map(fieldName).join(" and ")} counts as one user`;
+
 export const WINDOWS = ["30m", "1h", "1d", "7d", "30d"];
 
 /** @type {Record<string, string>} */

@@ -100,6 +100,8 @@
  * @property {number} epoch
  * @property {number} offset
  * @property {number | null} lag
+ * @property {{topic: string, partition: number, offset: number, lag: number}[]} inputs
+ * @property {number | null} exchange_lag
  * @property {boolean} behind
  * @property {string | null} paused
  * @property {string | null} watermark
@@ -113,6 +115,7 @@
  * @property {number} records_read
  * @property {number} records_stored
  * @property {string | null} as_of
+ * @property {string | null} exchange_topic
  * @property {string[]} warnings
  * @property {Partition[]} partitions
  */

@@ -22,7 +22,7 @@ export async function operations({ signal }) {
       /** @type {Status} */
       const status = await get("status", task.signal);
       return () => {
-        showPartitions(status.partitions, () => partitionsTable(status.partitions));
+        showPartitions(status.partitions, () => partitionsTable(status));
         return h("div", { class: "stack" }, warnings(status.warnings), totals(status));
       };
     });
@@ -86,23 +86,37 @@ const lagOf = ({ lag, behind }) => (behind && !lag ? null : lag);
 /** @param {string | null} moment */
 const utc = (moment) => (moment ? `${moment.slice(0, 10)} ${moment.slice(11, 19)}` : "–");
 
-/** @param {Partition[]} partitions */
-function partitionsTable(partitions) {
-  const rows = partitions.map((one) => {
+/** @param {Status} status */
+function partitionsTable({ partitions, exchange_topic }) {
+  const rows = partitions.flatMap((one) => {
     const trouble = one.owner === null ? "no owner answers" : (one.paused ?? (one.behind && "behind"));
     const lag = lagOf(one);
-    return row(
+    const own = row(
       [one.partition, trouble && h("span", { class: "badge" }, trouble)],
       h("code", {}, one.owner ?? "–"),
       count(one.epoch),
       count(one.offset),
       lag === null ? "unknown" : count(lag),
+      ...(exchange_topic ? [one.exchange_lag === null ? "unknown" : count(one.exchange_lag)] : []),
       one.state_bytes === null ? "–" : bytes(one.state_bytes),
       duration(one.checkpoint_age_s),
       utc(one.watermark),
     );
+    const inputs = one.inputs.map((input) =>
+      row(
+        h("small", {}, `${input.topic}/${input.partition}`),
+        "",
+        "",
+        count(input.offset),
+        lag === null ? "unknown" : count(input.lag),
+      ),
+    );
+    return inputs.length > 1 ? [own, ...inputs] : [own];
   });
-  return table(["Partition", "Owner", "Epoch", "Offset", "Lag", "State", "Checkpoint age", "Watermark (UTC)"], rows);
+  const lags = exchange_topic ? ["Lag", "Exchange lag"] : ["Lag"];
+  const headings = ["Partition", "Owner", "Epoch", "Offset", ...lags, "State", "Checkpoint age", "Watermark (UTC)"];
+  const exchange = `Partitions pass events and links to each other through the topic ${exchange_topic}.`;
+  return [table(headings, rows), exchange_topic && h("p", { class: "footnote" }, exchange)];
 }
 
 /** @param {Rejected[]} rejections */

@@ -5,7 +5,7 @@ import { lineChart } from "../charts/lines.js";
 import { ask, askOfLatestDay, repeat } from "../lib/api.js";
 import { dayAt, hourAt, longDay, plus, span, zoneOf } from "../lib/days.js";
 import { fill, h } from "../lib/dom.js";
-import { compact, count, funnelName, percent, ratio, windowOf } from "../lib/format.js";
+import { compact, count, funnelName, percent, ratio, subjectOf, windowOf } from "../lib/format.js";
 import { link } from "../lib/url.js";
 import { freshness, quietCheck } from "../widgets/freshness.js";
 import { loader } from "../widgets/loader.js";
@@ -41,7 +41,11 @@ export function funnelCard(tenant, { definition: funnel, version }, unit, signal
       funnelName(funnel),
     ),
   );
-  const about = h("p", { class: "sub" }, `Within ${windowOf(funnel)} · ${zone}`);
+  const about = h(
+    "p",
+    { class: "sub" },
+    [`Within ${windowOf(funnel)}`, zone, subjectOf(funnel)].filter(Boolean).join(" · "),
+  );
   const header = h("header", {}, h("div", {}, title, about), h("div", { class: "headline" }, headline, comparison));
   const element = h(
     "section",

@@ -5,7 +5,7 @@ import { Refusal, askOfLatestDay, getFunnel, getSuggestions, repeat } from "../.
 import { toCsv } from "../../lib/csv.js";
 import { dayAt, zoneOf } from "../../lib/days.js";
 import { download, fill, h } from "../../lib/dom.js";
-import { count, duration, eventName, fieldName, funnelName, percent } from "../../lib/format.js";
+import { count, duration, eventName, fieldName, funnelName, percent, subjectOf } from "../../lib/format.js";
 import { change, link } from "../../lib/url.js";
 import { button, unitOf } from "../../widgets/controls.js";
 import { freshness, quietCheck } from "../../widgets/freshness.js";
@@ -169,7 +169,11 @@ function describe(funnel) {
   const order = { strict: "no step skipped", consecutive: "nothing in between" }[funnel.order_mode ?? ""];
   const held = funnel.hold_constant?.map((field) => `same ${fieldName(field)}`) ?? [];
   const excluded = funnel.exclusions?.map((rule) => `ended by ${eventName(rule.event_type)}`) ?? [];
-  return h("span", {}, [`Days in ${zoneOf(funnel)}`, order, ...held, ...excluded].filter(Boolean).join(" · "));
+  return h(
+    "span",
+    {},
+    [`Days in ${zoneOf(funnel)}`, subjectOf(funnel), order, ...held, ...excluded].filter(Boolean).join(" · "),
+  );
 }
 
 /** @param {Answer} answer */
