@@ -45,13 +45,17 @@ impl Host for ProcessHost {
         // An earlier owner may have applied erasures that this process has not heard of. If this one read on without
         // them, it would cut the inputs at other offsets than the messages that were already sent.
         pipeline.history.erasure_log().refresh().await?;
+        // Likewise, an older plan would end the activations of the newer funnels.
+        pipeline.catalog.refresh().await?;
+        let revision = pipeline.catalog.current().revision();
+        pipeline.plan.subscribe().wait_for(|plan| plan.revision >= revision).await?;
         if let Some(kafka) = &pipeline.kafka {
             kafka.exchange.routing.refresh().await?;
         }
         let manifest = lease.manifest().clone();
         let directory = directory.to_owned();
         blocking(move || {
-            let plan = pipeline.plan.read().clone();
+            let plan = pipeline.plan.borrow().clone();
             let config = pipeline.partitions.clone();
             let task =
                 Task::open(

@@ -69,9 +69,9 @@ async fn compile(node: &Node) -> Result<Infallible> {
                 tracing::warn!("funnel {}: {fault}", funnel.key);
             }
         }
-        if definitions.revision() != node.pipeline.plan.read().revision {
+        if definitions.revision() != node.pipeline.plan.borrow().revision {
             let plan = blocking(move || Ok(Plan::live(definitions.revision(), definitions.live()))).await?;
-            *node.pipeline.plan.write() = Arc::new(plan);
+            node.pipeline.plan.send_replace(Arc::new(plan));
         }
         changes.changed().await?;
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use tokio::sync::watch;
 
 use super::task::Outbox;
 use super::topics::KafkaTopics;
@@ -20,7 +20,7 @@ pub struct Pipeline {
     pub events: decode::Settings,
     pub catalog: Catalog,
     /// The live funnels of the newest definitions that have been compiled.
-    pub plan: RwLock<Arc<Plan>>,
+    pub plan: watch::Sender<Arc<Plan>>,
     pub partitions: PartitionConfig,
     pub seen: Seen,
     pub history: History,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use parking_lot::RwLock;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::assignments::Assignments;
@@ -91,7 +91,7 @@ impl Node {
         let pipeline = Arc::new(Pipeline {
             kafka,
             events: setup.events,
-            plan: RwLock::new(Arc::new(Plan::live(definitions.revision(), definitions.live()))),
+            plan: watch::Sender::new(Arc::new(Plan::live(definitions.revision(), definitions.live()))),
             catalog,
             partitions,
             seen: Seen::open(&store).await?,

@@ -1,204 +1,231 @@
-//! What runs in a pod: a task for each partition, and the publisher. And an operator's rollback.
+//! One life of a pod: its worker, its producers and its publisher.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-    rc::Rc,
-    sync::Arc,
-};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
 
-use funneld::{
-    model::Millis,
-    publish::{Copier, Source},
-    store::{
-        CheckpointSummary, Commit, CommitError, Epoch, EventChanges, Lease, NewEventFile, Objects, Refusal, Store,
-        Stream,
-    },
-};
-use parking_lot::Mutex;
-use serde_json::json;
+use funneld::decode::Record;
+use funneld::history::{Erasures, History};
+use funneld::kafka::Delivery;
+use funneld::live::{Budget, Homes, Input, InputKind, PartitionConfig, Partitioner, RecordOffset, Tick, WorkerScratch};
+use funneld::matching::Plan;
+use funneld::model::{DAY, HOUR, Millis};
+use funneld::node::{Outbox, Steps, Task, WorkerTools};
+use funneld::publish::{Copier, Position, Source, Update};
+use funneld::store::{Refusal, Store};
+use tokio_util::sync::CancellationToken;
 
-use crate::{
-    counts::{Log, Partition, State},
-    network::Network,
-};
+use crate::kafka::Queue;
+use crate::naive;
+use crate::network::Network;
+use crate::shared::{NOW, PARTITIONS, RETENTION, Shared, VARIANTS, objects};
+use crate::traffic::TOPICS;
 
-pub const PARTITIONS: u32 = 2;
+/// No event is from the future.
+const WALL_CLOCK: Millis = 30_000 * DAY;
 
-thread_local! {
-    pub static NOW: Cell<Millis> = const { Cell::new(0) };
-}
-
-/// What every pod can see: Kafka and the definitions. And what the checks need to know of the pods.
-pub struct Shared {
-    pub rng: RefCell<fastrand::Rng>,
-    pub logs: Vec<Log>,
-    /// The pod that Kafka gives each partition to.
-    pub assigned: RefCell<Vec<usize>>,
-    /// The revision, and which funnel variants it has.
-    pub definitions: RefCell<(u64, Vec<usize>)>,
-    /// Without faults, tasks do not dawdle.
-    pub calm: Cell<bool>,
-    /// The highest epoch that each partition has been leased under.
-    pub leased: RefCell<Vec<Epoch>>,
-}
-
-impl Shared {
-    pub fn chance(&self, percent: u32) -> bool {
-        self.rng.borrow_mut().u32(..100) < percent
-    }
-
-    pub fn below(&self, end: usize) -> usize {
-        self.rng.borrow_mut().usize(..end)
-    }
-
-    fn gets_to_it(&self, percent: u32) -> bool {
-        self.calm.get() || self.chance(percent)
-    }
-}
-
-/// One life of a pod.
 pub struct Pod {
     pub number: usize,
     pub shared: Rc<Shared>,
     pub disk: PathBuf,
-    pub owned: RefCell<BTreeMap<u32, (Epoch, Arc<Partition>)>>,
+    pub config: PartitionConfig,
+    pub history: History,
+    pub outbox: Arc<Outbox>,
+    /// What it has heard of.
+    pub plan: RefCell<Arc<Plan>>,
+    pub erasures: RefCell<Arc<Erasures>>,
+    pub tasks: RefCell<BTreeMap<u32, Arc<Task>>>,
+    pub released: RefCell<BTreeMap<u32, CancellationToken>>,
     /// Rounds of publishing that ran to their end.
     pub rounds: Cell<u32>,
-}
-
-pub fn objects(raw: impl object_store::ObjectStore) -> Objects {
-    Objects::new(Arc::new(raw), "simulated", || NOW.get())
-}
-
-pub fn stream() -> Stream {
-    Stream { partitions: PARTITIONS, ..Stream::default() }
-}
-
-/// A failure that may pass gives none. Nothing that the simulation does warrants a refusal.
-fn passing<T>(outcome: anyhow::Result<T>) -> Option<T> {
-    outcome.inspect_err(|error| assert!(!Refusal::is_cause_of(error), "{error:#}")).ok()
-}
-
-async fn open(network: &Network) -> Store {
-    loop {
-        if let Some(store) = passing(Store::existing(objects(network.clone())).await) {
-            return store;
-        }
-    }
+    tools: RefCell<WorkerTools>,
+    queues: [Arc<Queue>; 2],
+    /// Under way, each with its sender's revision.
+    messages: RefCell<Vec<(Delivery, u64)>>,
+    /// Under way, in order, each with its sender.
+    outcomes: RefCell<Vec<(Delivery, Arc<Task>)>>,
 }
 
 impl Pod {
-    fn is_assigned(&self, partition: u32) -> bool {
+    pub fn new(number: usize, shared: Rc<Shared>, disk: PathBuf, history: History) -> Self {
+        let queues: [Arc<Queue>; 2] = Default::default();
+        let plan = shared.plan.borrow().clone();
+        let scratch = WorkerScratch::new(&toml::from_str(naive::ALIASES).unwrap(), &plan).unwrap();
+        let config = PartitionConfig {
+            homes: Arc::new(Homes::fixed(PARTITIONS, Partitioner::Murmur2)),
+            // The small budget makes logs leave the cache.
+            budget: Arc::new(Budget::new(shared.pick(&[1 << 30, 1 << 30, 1 << 30, 6 << 10]))),
+            topics: TOPICS.map(String::from).into(),
+            generation: 1,
+            retention: RETENTION,
+            link_retention: 400 * DAY,
+            longest_purge_interval: HOUR,
+            stores_events: true,
+        };
+        Self {
+            number,
+            disk,
+            config,
+            history,
+            outbox: Arc::new(Outbox {
+                exchange: Some(queues[0].clone()),
+                outcomes: Some(queues[1].clone()),
+                ..Outbox::default()
+            }),
+            plan: RefCell::new(plan),
+            erasures: RefCell::default(),
+            tasks: RefCell::default(),
+            released: RefCell::default(),
+            rounds: Cell::new(0),
+            tools: RefCell::new(WorkerTools { scratch, observer: None }),
+            queues,
+            messages: RefCell::default(),
+            outcomes: RefCell::default(),
+            shared,
+        }
+    }
+
+    pub fn is_assigned(&self, partition: u32) -> bool {
         self.shared.assigned.borrow()[partition as usize] == self.number
     }
 
-    pub async fn run_partition(self: Rc<Self>, network: Network, partition: u32) {
-        let (store, dir) = (open(&network).await, self.disk.join(format!("p{partition}")));
-        loop {
-            network.turn("idle").await;
-            if self.is_assigned(partition)
-                && let Some(lease) = passing(store.take(partition, "", &dir).await)
-            {
-                self.own(&network, partition, lease, dir.clone()).await;
-                self.owned.borrow_mut().remove(&partition);
+    pub fn refresh_plan(&self) {
+        self.plan.replace(self.shared.plan.borrow().clone());
+    }
+
+    pub fn refresh_erasures(&self) {
+        self.erasures.replace(self.shared.erasures.borrow().clone());
+    }
+
+    /// One turn of the worker. It learns late of edits, of erasures, and that Kafka has moved a partition away.
+    pub fn work(&self) {
+        let shared = &self.shared;
+        if shared.gets_to_it(8) {
+            self.refresh_plan();
+        }
+        if shared.gets_to_it(15) {
+            self.refresh_erasures();
+        }
+        for (&partition, released) in self.released.borrow().iter() {
+            if !self.is_assigned(partition) && shared.gets_to_it(3) {
+                released.cancel();
+            }
+        }
+        for task in self.tasks.borrow().values().filter(|_| shared.gets_to_it(70)) {
+            self.run(task, |steps, tools| self.read(steps, tools));
+            let kafka = shared.kafka.borrow();
+            for input in kafka.inputs_of(task.partition) {
+                task.saw_end(&input.topic, input.partition, kafka.log(&input).len() as i64, Some(Instant::now()));
             }
         }
     }
 
-    async fn own(&self, network: &Network, number: u32, mut lease: Lease, dir: PathBuf) {
-        let (shared, at) = (&self.shared, number as usize);
-        let highest = shared.leased.borrow()[at];
-        assert_ne!(highest, lease.epoch(), "two leases have one epoch");
-        shared.leased.borrow_mut()[at] = highest.max(lease.epoch());
+    /// Lets each partition's windows before `settled` pass.
+    pub fn tick(&self, settled: Millis) {
+        for task in self.tasks.borrow().values() {
+            self.run(task, |steps, tools| {
+                assert!(steps.step(Input::Tick(Tick { now: NOW.get(), settled: Some(settled) }), tools))
+            });
+        }
+    }
 
-        let resume = |progress: &CheckpointSummary| State::restore(&dir, progress.next_offset as usize);
-        let state = lease.progress().map(resume).unwrap_or_default();
-        assert_eq!(state.records, shared.logs[at].lock()[..state.next_offset], "state and offset were restored apart");
-        let (mut stored, mut settled) = (state.next_offset, true);
-        let partition = Arc::new(Partition { state: Mutex::new(state), log: shared.logs[at].clone() });
-        self.follow_definitions(&partition);
-        self.owned.borrow_mut().insert(number, (lease.epoch(), partition.clone()));
+    fn run(&self, task: &Arc<Task>, work: impl FnOnce(&mut Steps<'_>, &mut WorkerTools)) {
+        if let Err(error) = task.check_deliveries() {
+            task.fail(error);
+        }
+        let tools = &mut *self.tools.borrow_mut();
+        let Some(mut steps) = Steps::begin(task, &self.outbox) else { return };
+        assert!(steps.step(Input::Plan(self.plan.borrow().clone()), tools));
+        assert!(steps.step(Input::Erasures(self.erasures.borrow().clone()), tools));
+        work(&mut steps, tools);
+        let storage = steps.partition().storage().clone();
+        let last_flush = steps.partition().last_flush();
+        steps.finish(tools);
+        if last_flush > storage.ingested() && self.shared.chance(30) {
+            storage.ingest(&storage.lock(), last_flush).unwrap();
+        }
+        let revision = self.plan.borrow().revision;
+        self.messages.borrow_mut().extend(self.queues[0].0.lock().drain(..).map(|delivery| (delivery, revision)));
+        self.outcomes.borrow_mut().extend(self.queues[1].0.lock().drain(..).map(|delivery| (delivery, task.clone())));
+    }
 
-        // A pod learns late that Kafka has moved a partition away.
-        while self.is_assigned(number) || !shared.gets_to_it(5) {
-            network.turn("work").await;
-            self.read(&partition);
-            if shared.gets_to_it(40) {
-                let commit = self.checkpoint(&partition, &lease, &dir, &mut stored, settled);
-                let (folder, fenced) = (commit.dir.clone(), shared.leased.borrow()[at] > lease.epoch());
-                let outcome = lease.commit(commit).await;
-                fs::remove_dir_all(folder).unwrap();
-                settled = outcome.is_ok();
-                match outcome {
-                    Ok(()) => assert!(!fenced, "an owner committed after the next had taken over"),
-                    Err(CommitError::Fenced) => return,
-                    Err(CommitError::Failed(error)) => drop(passing::<()>(Err(error))),
+    fn read(&self, steps: &mut Steps<'_>, tools: &mut WorkerTools) {
+        let shared = &self.shared;
+        let kafka = shared.kafka.borrow();
+        let mut inputs = kafka.inputs_of(steps.partition().number());
+        inputs.retain(|input| steps.partition().progress().find_input(&input.topic, input.partition).is_none());
+        if !inputs.is_empty() && shared.gets_to_it(20) {
+            assert!(steps.step(Input::Open { inputs, gap_until: None }, tools));
+        }
+        for input in (0..steps.partition().progress().inputs.len()).filter(|_| shared.gets_to_it(50)) {
+            match steps.partition().hold(input) {
+                Some(hold) if steps.partition().still_awaits(hold) => continue,
+                Some(_) => assert!(steps.step(Input::Refetch { input }, tools)),
+                None => {}
+            }
+            let progress = steps.partition().progress().inputs[input].clone();
+            let count = if shared.calm.get() { usize::MAX } else { 1 + shared.below(4) };
+            for (offset, stored) in (0..).zip(kafka.log(&progress)).skip(progress.next_offset as usize).take(count) {
+                let at = RecordOffset { offset, leader_epoch: Some(0) };
+                assert!(
+                    steps.step(Input::Record { input, at, record: Record::new(&stored.value), now: WALL_CLOCK }, tools)
+                );
+                let partition = steps.partition();
+                if progress.kind == InputKind::Exchange && partition.progress().inputs[input].next_offset > offset {
+                    assert!(partition.plan().revision >= stored.revision, "terms were logged that no funnel counts");
                 }
             }
         }
+        if shared.chance(10) {
+            assert!(steps.step(Input::Tick(Tick { now: NOW.get(), settled: None }), tools));
+        }
     }
 
-    fn follow_definitions(&self, partition: &Partition) {
-        let (revision, variants) = &*self.shared.definitions.borrow();
-        partition.state.lock().define(*revision, variants);
+    /// One turn of the producers, in which so many of a hundred records go wrong.
+    pub fn deliver(&self, mishaps: u32) {
+        let shared = &self.shared;
+        let mut kafka = shared.kafka.borrow_mut();
+        let mut messages = self.messages.borrow_mut();
+        while !messages.is_empty() && shared.gets_to_it(70) {
+            let at = shared.below(messages.len());
+            let (delivery, revision) = messages.remove(at);
+            if !shared.calm.get() && shared.chance(15) {
+                kafka.late.push((delivery.record.clone(), revision));
+            }
+            if shared.chance(mishaps / 4) {
+                delivery.fail();
+            } else {
+                kafka.write_message(&delivery.record, revision);
+            }
+        }
+        let mut outcomes = self.outcomes.borrow_mut();
+        while !outcomes.is_empty() && shared.gets_to_it(70) {
+            let (delivery, sender) = outcomes.remove(0);
+            // Nothing fences outcomes, so those of an owner that has been replaced could overtake its successor's.
+            if sender.epoch >= shared.leased.borrow()[sender.partition as usize] {
+                kafka.outcomes.push(serde_json::from_slice(&delivery.record.value).unwrap());
+            } else {
+                delivery.fail();
+            }
+        }
     }
 
-    fn read(&self, partition: &Partition) {
-        if self.shared.gets_to_it(50) {
-            self.follow_definitions(partition);
-        }
-        let (state, log) = (&mut *partition.state.lock(), partition.log.lock());
-        let batch = if self.shared.calm.get() { log.len() } else { self.shared.below(6) };
-        let end = log.len().min(state.next_offset + batch);
-        state.records.extend(&log[state.next_offset..end]);
-        state.next_offset = end;
-    }
-
-    /// A file of stored events holds its records' offsets, and says so in `about`. Files are compacted only if
-    /// the last commit is `settled`, since one that failed carries its compaction over.
-    fn checkpoint(
-        &self,
-        partition: &Partition,
-        lease: &Lease,
-        dir: &Path,
-        stored: &mut usize,
-        settled: bool,
-    ) -> Commit {
-        let state = &mut *partition.state.lock();
-        let unique = || self.disk.join(self.shared.below(usize::MAX).to_string());
-        let file = |offsets: Vec<u64>| {
-            let local = unique();
-            fs::write(&local, json!(offsets).to_string()).unwrap();
-            NewEventFile { local, folder: "recent".into(), about: json!(offsets) }
-        };
-        let mut events = EventChanges::default();
-        let committed = lease.manifest();
-        if settled && committed.events.len() > 2 {
-            events.removed = committed.events.iter().map(|file| file.name.clone()).collect();
-            events.added.push(file(crate::checks::stored_offsets(committed)));
-        }
-        if *stored < state.next_offset {
-            events.added.push(file((*stored as u64..state.next_offset as u64).collect()));
-            *stored = state.next_offset;
-        }
-        let to = unique();
-        state.checkpoint(dir, &to, self.shared.chance(30));
-        let next_offset = state.next_offset as i64;
-        Commit { dir: to, progress: CheckpointSummary { next_offset, ..CheckpointSummary::default() }, events }
+    pub fn has_sent_all(&self) -> bool {
+        self.messages.borrow().is_empty() && self.outcomes.borrow().is_empty()
     }
 
     pub async fn run_publisher(self: Rc<Self>, network: Network) {
-        let mut copier = Copier::new("funnel", "simulated", &open(&network).await).unwrap();
+        let mut copier = Copier::new("funnel", "simulated", &open_store(&network).await).unwrap();
         let mut attached = BTreeMap::new();
         loop {
             network.turn("idle").await;
             for number in 0..PARTITIONS {
-                match self.owned.borrow().get(&number) {
-                    Some((epoch, partition)) if attached.insert(number, *epoch) != Some(*epoch) => {
-                        copier.attach(number, *epoch, partition.clone() as Arc<dyn Source>);
+                match self.tasks.borrow().get(&number) {
+                    Some(task) if attached.insert(number, task.epoch) != Some(task.epoch) => {
+                        copier.attach(number, task.epoch, Arc::new(Weighted(task.clone())));
                     }
                     Some(_) => {}
                     None => copier.detach(number),
@@ -212,9 +239,37 @@ impl Pod {
     }
 }
 
-pub async fn run_rollback(network: Network, partition: u32, time: Millis) {
-    let store = open(&network).await;
-    if let Ok(checkpoint) = store.checkpoint_at(partition, time).await {
-        passing(store.roll_back(partition, &checkpoint).await);
+/// A task whose counts are multiplied by their variant's weight.
+struct Weighted(Arc<Task>);
+
+impl Source for Weighted {
+    fn position(&self) -> Position {
+        self.0.position()
+    }
+
+    fn counts(&self, whole: bool) -> Option<Update> {
+        let mut update = self.0.counts(whole)?;
+        for cell in &mut update.cells {
+            let version = update.roster.funnels[cell.funnel as usize].funnel.version;
+            let weight = VARIANTS.iter().find(|variant| variant.funnel.version == version).unwrap().weight;
+            for count in &mut cell.steps {
+                count.entries *= weight;
+                count.users *= weight;
+            }
+        }
+        Some(update)
+    }
+}
+
+/// A failure that may pass gives none. Nothing that the simulation does warrants a refusal.
+pub fn passing<T>(outcome: anyhow::Result<T>) -> Option<T> {
+    outcome.inspect_err(|error| assert!(!Refusal::is_cause_of(error), "{error:#}")).ok()
+}
+
+pub async fn open_store(network: &Network) -> Store {
+    loop {
+        if let Some(store) = passing(Store::existing(objects(network.clone())).await) {
+            return store;
+        }
     }
 }

@@ -37,7 +37,7 @@ impl Cluster {
         let mut waves: VecDeque<Wave> = VecDeque::new();
         loop {
             tokio::time::sleep(SURVEY_EVERY).await;
-            if !self.pipeline.plan.read().has_outcomes {
+            if !self.pipeline.plan.borrow().has_outcomes {
                 continue;
             }
             let asked_at = Instant::now();

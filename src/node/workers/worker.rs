@@ -48,7 +48,7 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn new(pipeline: &'a Pipeline, cluster: &'a Cluster, runtime: Handle, feed: Box<dyn Feed>) -> Result<Self> {
-        let plan = pipeline.plan.read().clone();
+        let plan = pipeline.plan.borrow().clone();
         let scratch = WorkerScratch::new(&pipeline.events, &plan)?;
         Ok(Self {
             pipeline,
@@ -80,7 +80,7 @@ impl<'a> Worker<'a> {
                         RecordProcessor::new(&self.tasks, &self.pipeline.outbox, &self.erasures, &mut self.tools);
                     self.feed.poll(&mut processor);
                     processor.end_run();
-                    ticked_at.elapsed() > TICK_EVERY || self.pipeline.plan.read().revision != self.plan.revision
+                    ticked_at.elapsed() > TICK_EVERY || self.pipeline.plan.borrow().revision != self.plan.revision
                 }
             };
             if is_due {
@@ -103,7 +103,7 @@ impl<'a> Worker<'a> {
 
     /// Gives each partition all that is not a record. They get one plan, since they share a decoder.
     fn tick(&mut self) {
-        self.plan = self.pipeline.plan.read().clone();
+        self.plan = self.pipeline.plan.borrow().clone();
         for task in self.tasks.values().cloned().collect::<Vec<_>>() {
             if let Err(error) = task.check_deliveries() {
                 task.fail(error);
