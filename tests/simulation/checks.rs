@@ -1,6 +1,7 @@
 //! What must hold at every moment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use funneld::store::{Manifest, Store};
 use futures::TryStreamExt;
@@ -53,9 +54,9 @@ fn files(manifest: &Manifest) -> impl Iterator<Item = &String> {
 }
 
 /// Each partition's newest checkpoint has all its files, and as many stored events as records before its offsets.
-pub async fn checkpoints_are_whole(store: &Store) {
+pub async fn checkpoints_are_whole(store: &Store, partitions: Range<u32>) {
     let names = names(store).await;
-    for partition in 0..PARTITIONS {
+    for partition in partitions {
         let Some(manifest) = store.latest(partition).await.unwrap() else { continue };
         let stored: i64 = manifest.events.iter().map(|file| file.about["rows"].as_i64().unwrap()).sum();
         assert_eq!(stored, manifest.progress.as_ref().map_or(0, |progress| progress.next_offset));

@@ -88,7 +88,7 @@ impl World {
             Fault::Damage => self.damage(partition as u32).await,
             Fault::RollBackStore => {
                 let time = NOW.get() - shared.below(HOUR as usize) as Millis;
-                self.spawn(None, |network| roll_back(network, partition as u32, time)).await;
+                self.spawn(None, 0..PARTITIONS, |network| roll_back(network, partition as u32, time)).await;
             }
             Fault::WipeRedis => self.lose_redis("redis.call('FLUSHDB')", self.servers.cluster),
             Fault::RollBackRedis => {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::ops::Range;
 use std::path::Path;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -32,6 +33,8 @@ pub const PODS: usize = 3;
 pub struct Actor {
     /// None for the operator.
     pod: Option<usize>,
+    /// The partitions whose files it may write or delete.
+    partitions: Range<u32>,
     pub network: Network,
     future: Pin<Box<dyn Future<Output = ()>>>,
 }
@@ -109,9 +112,10 @@ impl World {
         let disk = self.disks.path().join(number.to_string());
         let pod = Rc::new(Pod::new(number, self.shared.clone(), disk, self.history.clone()));
         for partition in 0..PARTITIONS {
-            self.spawn(Some(number), |network| run_partition(pod.clone(), network, partition)).await;
+            let run = |network| run_partition(pod.clone(), network, partition);
+            self.spawn(Some(number), partition..partition + 1, run).await;
         }
-        self.spawn(Some(number), |network| pod.clone().run_publisher(network)).await;
+        self.spawn(Some(number), 0..0, |network| pod.clone().run_publisher(network)).await;
         pod
     }
 
@@ -126,10 +130,11 @@ impl World {
     pub async fn spawn<F: Future<Output = ()> + 'static>(
         &mut self,
         pod: Option<usize>,
+        partitions: Range<u32>,
         run: impl FnOnce(Network) -> F,
     ) {
         let network = Network { servers: self.servers.clone(), gate: Arc::default() };
-        self.actors.push(Actor { pod, future: Box::pin(run(network.clone())), network });
+        self.actors.push(Actor { pod, partitions, future: Box::pin(run(network.clone())), network });
         self.advance(self.actors.len() - 1).await;
     }
 
@@ -171,11 +176,12 @@ impl World {
             self.trace
                 .push(format!("{}: pod {:?} actor {index} {request} {fate:?}", self.step, self.actors[index].pod));
         }
+        let partitions = self.actors[index].partitions.clone();
         decide.send(fate).unwrap();
         self.advance(index).await;
         match request {
             "publish" => self.check_redis(),
-            "put" | "delete" => checks::checkpoints_are_whole(&self.store).await,
+            "put" | "delete" => checks::checkpoints_are_whole(&self.store, partitions).await,
             _ => {}
         }
     }
@@ -224,7 +230,7 @@ impl World {
             self.trace.push(format!("{}: a late write lands", self.step));
             self.servers.land(write).await;
             self.check_redis();
-            checks::checkpoints_are_whole(&self.store).await;
+            checks::checkpoints_are_whole(&self.store, 0..PARTITIONS).await;
         }
     }
 
