@@ -46,7 +46,8 @@ pub async fn run(args: Args) -> Result<()> {
     match args.format {
         Format::Json => {
             let rows: Vec<_> = checkpoints.iter().map(|(at, it)| json!({"partition": at, "manifest": it})).collect();
-            let (generation, replaces) = (store.generation(), store.replaces());
+            let generation = store.generation();
+            let replaces = store.replaces();
             let list = json!({"generation": generation, "replaces": replaces, "checkpoints": rows});
             print(&[], |out| json(&list, out))
         }

@@ -42,7 +42,8 @@ pub async fn run(args: Args) -> Result<()> {
     match args.to {
         Some(time) => roll_back(&store, time, args.dry_run).await,
         None => {
-            let (old, new) = (store.generation(), store.start_over().await?.generation());
+            let old = store.generation();
+            let new = store.start_over().await?.generation();
             eprintln!("Generation {new} begins. Running processes stop at their next checkpoint; start them again.");
             eprintln!("The old state and stored events stay in generations/{old}/ until you delete them.");
             Ok(())

@@ -13,6 +13,13 @@ pub struct Documents {
     folder: Path,
 }
 
+impl Objects {
+    /// Documents that outlive generations.
+    pub fn documents(&self, name: &str) -> Documents {
+        Documents::new(self.clone(), layout::documents(name))
+    }
+}
+
 impl Documents {
     pub(super) fn new(objects: Objects, folder: Path) -> Self {
         Self { objects, folder }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
@@ -15,14 +15,22 @@ use tokio::{
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{EventFile, NewEventFile, Objects, StateFile, metrics, sealed::Damaged};
+use super::{EventFile, Objects, StateFile, metrics, objects::TRANSFERS, sealed::Damaged};
 
-/// How many files move at once, and how many parts of each.
-pub const TRANSFERS: usize = 6;
+/// How many parts of one file move at once.
 const PARTS: usize = 2;
 /// Small enough to pass within the client's timeout, which is for a whole request.
 const PART: u64 = 8 << 20;
 const CHUNK: usize = 1 << 20;
+
+/// A closed Parquet file. The lease removes it from the disk once it is committed.
+#[derive(Debug, Clone)]
+pub struct NewEventFile {
+    pub local: PathBuf,
+    /// Where it goes among the partition's events, such as `tenant=acme/date=2024-04-06`.
+    pub folder: String,
+    pub about: serde_json::Value,
+}
 
 /// Whether a state file never changes once written, so that checkpoints and folders can share it.
 pub fn is_immutable(file: &str) -> bool {
@@ -33,7 +41,9 @@ pub fn is_immutable(file: &str) -> bool {
 pub async fn digest(path: &Path) -> io::Result<(u64, u64)> {
     let path = path.to_owned();
     spawn_blocking(move || {
-        let (mut file, mut hash, mut length) = (File::open(path)?, Xxh3::new(), 0);
+        let mut file = File::open(path)?;
+        let mut hash = Xxh3::new();
+        let mut length = 0;
         let mut chunk = vec![0; CHUNK / 16];
         loop {
             match file.read(&mut chunk)? {
@@ -62,7 +72,8 @@ impl Objects {
     pub async fn upload(&self, from: &Path, name: &str, immutable: bool) -> Result<()> {
         let uploaded = async {
             if let Some(to) = self.local_path(name) {
-                let (from, depth) = (from.to_owned(), name.split('/').count());
+                let from = from.to_owned();
+                let depth = name.split('/').count();
                 return spawn_blocking(move || place_durably(&from, &to, immutable, depth)).await?;
             }
             let _turn = self.transfers.acquire().await.map_err(io::Error::other)?;
@@ -90,7 +101,8 @@ impl Objects {
     }
 
     async fn fetch(&self, file: &StateFile, dir: &Path) -> Result<()> {
-        let (to, expected) = (dir.join(&file.file), (file.bytes, file.checksum));
+        let to = dir.join(&file.file);
+        let expected = (file.bytes, file.checksum);
         if let Ok(found) = digest(&to).await {
             if found == expected {
                 return Ok(());
@@ -112,12 +124,17 @@ impl Objects {
     /// `false` if the store has no such object of that length.
     async fn download(&self, file: &StateFile, to: &Path) -> Result<bool> {
         if let Some(from) = self.local_path(&file.name) {
-            let (to, immutable) = (to.to_owned(), is_immutable(&file.file));
-            return Ok(
-                from.try_exists()? && spawn_blocking(move || place(&from, &to, immutable)).await?.map(|()| true)?
-            );
+            if !from.try_exists()? {
+                return Ok(false);
+            }
+            let to = to.to_owned();
+            let immutable = is_immutable(&file.file);
+            spawn_blocking(move || place(&from, &to, immutable)).await??;
+            return Ok(true);
         }
-        let (_turn, raw, name) = (self.transfers.acquire().await?, &self.raw(), &file.name.as_str().into());
+        let _turn = self.transfers.acquire().await?;
+        let raw = &self.raw();
+        let name = &file.name.as_str().into();
         match raw.head(name).await {
             Ok(object) if object.size == file.bytes => {}
             Ok(_) | Err(object_store::Error::NotFound { .. }) => return Ok(false),
@@ -154,7 +171,9 @@ fn place(from: &Path, to: &Path, immutable: bool) -> io::Result<()> {
 
 /// Syncs the file and the `depth` folders above it, any of which may be new.
 fn place_durably(from: &Path, to: &Path, immutable: bool, depth: usize) -> io::Result<()> {
-    to.parent().map(fs::create_dir_all).transpose()?;
+    if let Some(folder) = to.parent() {
+        fs::create_dir_all(folder)?;
+    }
     place(from, to, immutable)?;
     to.ancestors().take(depth + 1).try_for_each(|path| File::open(path)?.sync_all())
 }

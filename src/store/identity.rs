@@ -1,12 +1,12 @@
 //! What a store is for. Keyed state is right only for the stream that it was built from.
 
-use std::{fmt, num::ParseIntError, str::FromStr};
+use std::fmt;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Documents, Objects, Refusal, layout};
+use super::{Documents, Generation, Objects, Refusal, layout};
 
 /// The log that state is built from, and how it is read.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,39 +54,6 @@ impl fmt::Display for Stream {
             "" => f.write_str("events from files"),
             topic => write!(f, "group {} on topic {topic}", self.group),
         }
-    }
-}
-
-/// A random name for one life of a store. The consumer group and Redis carry it, so a lost store is noticed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Generation(pub u64);
-
-impl fmt::Display for Generation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl FromStr for Generation {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u64::from_str_radix(text, 16).map(Self)
-    }
-}
-
-impl TryFrom<String> for Generation {
-    type Error = ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Generation> for String {
-    fn from(generation: Generation) -> Self {
-        generation.to_string()
     }
 }
 

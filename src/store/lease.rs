@@ -13,9 +13,10 @@ use futures::{StreamExt, stream};
 
 use super::{
     CheckpointSummary, Epoch, EventFile, Manifest, StateFile, Store, failpoint,
-    files::{TRANSFERS, digest, is_immutable},
+    files::{NewEventFile, digest, is_immutable},
     manifest::Created,
     metrics,
+    objects::TRANSFERS,
     retention::Cleaner,
 };
 use crate::model::{HOUR, Millis};
@@ -50,15 +51,6 @@ impl EventChanges {
     }
 }
 
-/// A closed Parquet file. The lease removes it from the disk once it is committed.
-#[derive(Debug, Clone)]
-pub struct NewEventFile {
-    pub local: PathBuf,
-    /// Where it goes among the partition's events, such as `tenant=acme/date=2024-04-06`.
-    pub folder: String,
-    pub about: serde_json::Value,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
     /// Drop the state: the partition has a newer owner, or was rolled back.
@@ -70,7 +62,12 @@ pub enum CommitError {
 }
 
 /// Tells one local file from a later one of the same name, without reading it.
-type Stamp = (u64, u64, SystemTime);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    bytes: u64,
+    modified: SystemTime,
+}
 
 /// The right to commit a partition's checkpoints, until another process takes it.
 #[derive(Debug)]
@@ -92,8 +89,16 @@ impl Lease {
     pub(super) fn new(store: Store, partition: u32, manifest: Manifest, dir: &Path) -> Result<Self> {
         let stamped = |file: &StateFile| Ok((file.file.clone(), (stamp(&dir.join(&file.file))?, file.clone())));
         let uploaded = manifest.state.iter().map(stamped).collect::<io::Result<_>>()?;
-        let (added, removed, relabelled, cleaner) = Default::default();
-        Ok(Self { store, partition, manifest, uploaded, added, removed, relabelled, cleaner })
+        Ok(Self {
+            store,
+            partition,
+            manifest,
+            uploaded,
+            added: Vec::new(),
+            removed: HashSet::new(),
+            relabelled: HashMap::new(),
+            cleaner: Cleaner::default(),
+        })
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -156,7 +161,8 @@ impl Lease {
     }
 
     fn next_manifest(&self, progress: CheckpointSummary, state: Vec<StateFile>) -> Manifest {
-        let (mut manifest, now) = (self.manifest.clone(), (self.store.objects.now)());
+        let mut manifest = self.manifest.clone();
+        let now = (self.store.objects.now)();
         manifest.retired.retain(|(_, since)| now - since < RETIRED_FOR);
         let replaced = manifest.events.extract_if(.., |file| self.removed.contains(&file.name));
         manifest.retired.extend(replaced.map(|file| (file.name, now)));
@@ -202,7 +208,9 @@ impl Lease {
     }
 
     async fn upload_events(&mut self) -> Result<()> {
-        let (objects, layout, epoch) = (&self.store.objects, &self.store.layout(self.partition), self.manifest.epoch);
+        let objects = &self.store.objects;
+        let layout = &self.store.layout(self.partition);
+        let epoch = self.epoch();
         let mut uploads = Vec::new();
         for (file, stored) in self.added.iter_mut().filter(|(_, stored)| stored.is_none()) {
             uploads.push(async move {
@@ -229,7 +237,8 @@ impl Lease {
 
 /// Runs transfers a few at a time, and gives their outcomes in order, up to the first failure.
 async fn until_first_failure<T>(transfers: Vec<impl Future<Output = Result<T>>>) -> Vec<Result<T>> {
-    let (mut running, mut outcomes) = (stream::iter(transfers).buffered(TRANSFERS), Vec::new());
+    let mut running = stream::iter(transfers).buffered(TRANSFERS);
+    let mut outcomes = Vec::new();
     while let Some(outcome) = running.next().await {
         outcomes.push(outcome);
         if outcomes.last().is_some_and(Result::is_err) {
@@ -241,5 +250,5 @@ async fn until_first_failure<T>(transfers: Vec<impl Future<Output = Result<T>>>)
 
 fn stamp(path: &Path) -> io::Result<Stamp> {
     let metadata = fs::metadata(path)?;
-    Ok((metadata.ino(), metadata.len(), metadata.modified()?))
+    Ok(Stamp { inode: metadata.ino(), bytes: metadata.len(), modified: metadata.modified()? })
 }

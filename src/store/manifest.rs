@@ -1,22 +1,10 @@
 //! A partition's manifests. The newest says who owns the partition and what its state is.
 
-use std::fmt;
-
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Documents, sealed::Damaged};
+use super::{Documents, Epoch, sealed::Damaged};
 use crate::model::Millis;
-
-/// One ownership of a partition: the number of the manifest that began it. A later owner has a higher one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Epoch(pub u64);
-
-impl fmt::Display for Epoch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// How far a checkpoint is, for those who do not open its state.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,8 +20,11 @@ use object_store::{
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::{Documents, Refusal, Settings, files::TRANSFERS, layout};
+use super::{Refusal, Settings, layout};
 use crate::model::Millis;
+
+/// How many files move at once.
+pub const TRANSFERS: usize = 6;
 
 /// A store of any generation, or of none yet. A cheap clone.
 #[derive(Debug, Clone)]
@@ -101,11 +104,6 @@ impl Objects {
             other => bail!("{other}:// is not one of file://, s3://, gs:// and az://"),
         };
         Ok(Self::new(Arc::new(PrefixStore::new(raw, Path::from_url_path(url.path())?)), name, crate::now))
-    }
-
-    /// Documents that outlive generations.
-    pub fn documents(&self, name: &str) -> Documents {
-        Documents::new(self.clone(), layout::documents(name))
     }
 
     pub fn raw(&self) -> Arc<dyn ObjectStore> {

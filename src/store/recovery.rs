@@ -135,7 +135,8 @@ impl Store {
     /// Fails with [`Damaged`] if a file of the checkpoint is missing or cut short.
     async fn check_whole(&self, partition: u32, manifest: &Manifest) -> Result<()> {
         let layout = self.layout(partition);
-        let (state, events) = (self.objects.list(&layout.state()).await?, self.objects.list(&layout.events()).await?);
+        let state = self.objects.list(&layout.state()).await?;
+        let events = self.objects.list(&layout.events()).await?;
         let sizes: HashMap<&str, u64> =
             state.iter().chain(&events).map(|object| (object.location.as_ref(), object.size)).collect();
         match manifest.files().find(|(name, bytes)| sizes.get(name) != Some(bytes)) {

@@ -49,7 +49,9 @@ impl Cleaner {
     /// A manifest's files outlive it by one run. So whoever fences this owner and then still finds a manifest may rely
     /// on its files, however late this run's deletes land.
     pub async fn run(&mut self, store: &Store, partition: u32, newest: &Manifest) -> Result<Option<HashSet<String>>> {
-        let (objects, layout, manifests) = (&store.objects, store.layout(partition), store.manifests(partition));
+        let objects = &store.objects;
+        let layout = store.layout(partition);
+        let manifests = store.manifests(partition);
         let now = newest.written_at;
         let sweep_events = self.events_swept_at.is_none_or(|swept| now - swept >= EVENT_SWEEP_INTERVAL);
         let mut files = objects.list(&layout.state()).await?;
