@@ -25,7 +25,7 @@ fn send_all(topic: &Topic, events: impl Iterator<Item = Event>, is_keyed: impl F
         json.clear();
         event.write_json(&mut json);
         if is_keyed(&event) {
-            topic.send(event.user.to_le_bytes(), &json);
+            topic.send(event.key(), &json);
         } else {
             topic.send_record(topic.record().payload(&json));
         }

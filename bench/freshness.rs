@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use funneld::live::Partitioner;
 use serde_json::{Value, json};
 
 use crate::Options;
@@ -67,7 +68,10 @@ fn probe_time(partition: usize) -> jiff::Timestamp {
 fn send_probes(topic: &Topic, count: u64) -> Vec<Instant> {
     let send = |index: usize| {
         let partition = index % PARTITIONS;
-        let event = json!({"user_id": index, "event_type": "probe", "timestamp": probe_time(partition)}).to_string();
+        // A user who is at home there, so that the probe takes the way of the keyed traffic.
+        let mut users = (0..).map(|variant| format!("probe-{index}-{variant}"));
+        let user = users.find(|id| Partitioner::Murmur2.partition_of(id, PARTITIONS as u32) as usize == partition);
+        let event = json!({"user_id": user, "event_type": "probe", "timestamp": probe_time(partition)}).to_string();
         let sent = Instant::now();
         topic.send_record(topic.record().partition(partition as i32).payload(event.as_bytes()));
         sent

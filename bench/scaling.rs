@@ -12,23 +12,31 @@ use crate::{Options, usage};
 /// Makes an input of the given size, in parts. funneld is restarted before the last, which alone is timed.
 type Input = fn(seed: u64, events: u64) -> Vec<Vec<Event>>;
 
-const INPUTS: [(&str, Input); 6] = [
+const INPUTS: [(&str, Input); 8] = [
     ("one bot", bot),
     ("ten users, each in one instant", instants),
     ("one user in reverse order", reversed),
     ("users whose histories grow for 35 days", |seed, events| returning(seed, events)[..1].into()),
     ("their next day, with cold caches", returning),
     ("a tenth of all events a day late", late),
+    ("one anonymous bot that then signs in", bot_that_signs_in),
+    ("one user with many devices", many_devices),
 ];
 
 pub fn run(options: &Options, report: &mut Report) {
     let funnels = Traffic::standard(options.seed, 0).funnels();
     let start_up = cost(&funnels, &[Vec::new()]);
     let events = options.scaled(1_000_000);
-    for (name, input) in INPUTS {
+    let mut by_account = funnels.clone();
+    for funnel in by_account.as_array_mut().unwrap() {
+        // All of a tenant's events have the same value there.
+        funnel["aggregate_by"] = "tenant_id".into();
+    }
+    let cases = INPUTS.into_iter().map(|(name, input)| (name, input, &funnels));
+    for (name, input, funnels) in cases.chain([("one account", one_account as Input, &by_account)]) {
         let [small, large] = [events / 10, events].map(|events| {
             let parts = input(options.seed, events);
-            cost(&funnels, &parts) - start_up
+            cost(funnels, &parts) - start_up
         });
         report.figure(&format!("{name}: {events} events"), large, "CPU s");
         report.at_most("  over a tenth of them", large / small, "x", 12.0);
@@ -70,6 +78,29 @@ fn spread(index: u64, events: u64, days: i64) -> i64 {
 
 fn bot(seed: u64, events: u64) -> Vec<Vec<Event>> {
     vec![placed(seed, events, |index| (0, spread(index, events, 7)))]
+}
+
+fn bot_that_signs_in(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    let mut all = bot(seed, events).remove(0);
+    for (index, event) in (1..).zip(&mut all) {
+        event.device = Some(0);
+        event.is_anonymous = index < events;
+    }
+    vec![all]
+}
+
+/// Each device sends nine events anonymously, and signs in with the tenth.
+fn many_devices(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    let mut all = bot(seed, events).remove(0);
+    for (index, event) in (0..).zip(&mut all) {
+        event.device = Some(index / 10);
+        event.is_anonymous = index % 10 < 9;
+    }
+    vec![all]
+}
+
+fn one_account(seed: u64, events: u64) -> Vec<Vec<Event>> {
+    vec![placed(seed, events, |index| (index % 1000, spread(index, events, 7)))]
 }
 
 fn instants(seed: u64, events: u64) -> Vec<Vec<Event>> {

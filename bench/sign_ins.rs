@@ -29,7 +29,11 @@ pub fn run(options: &Options, report: &mut Report) {
     let steps = json!([{"event_type": "visit"}, {"event_type": "sign_in"}]);
     funnels.as_array_mut().unwrap().push(json!({"funnel_id": "probe", "conversion_window": "1h", "steps": steps}));
     let funneld = Funneld::run().topic(&topic).redis(&redis).funnels(&funnels).start();
-    funneld.wait_until_read(0);
+    // The exchange topic is created at the first link, which is not what is timed here.
+    let link =
+        |id| json!({"anonymous_id": format!("first-{id}"), "user_id": id, "event_type": "link", "timestamp": START});
+    topic.scatter(&Vec::from_iter((0..PARTITIONS).map(link)));
+    funneld.wait_until_read(PARTITIONS as u64);
 
     let finished = AtomicBool::new(false);
     let probe = |lane| probe_until(&finished, lane, &topic, &redis);

@@ -214,6 +214,11 @@ impl Event {
         }
     }
 
+    /// The user's id, as producers key records.
+    pub fn key(&self) -> String {
+        format!("user_{}", self.user)
+    }
+
     /// The country, the device and the plan.
     pub fn profile(&self) -> [&'static str; 3] {
         let mut rng = Rng::with_seed(self.user);

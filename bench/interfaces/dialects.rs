@@ -51,7 +51,7 @@ pub fn plain(event: &Event) -> Vec<u8> {
 
 /// The event's id, its user and its type.
 fn names(event: &Event) -> [String; 3] {
-    [format!("{:032x}", event.id), format!("user_{}", event.user), format!("action_{}", event.action)]
+    [format!("{:032x}", event.id), event.key(), format!("action_{}", event.action)]
 }
 
 /// The properties that are texts, and the price.

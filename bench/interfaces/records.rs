@@ -46,7 +46,7 @@ impl Rig {
     fn load(&self, dialect: Dialect) -> [Topic; 2] {
         self.sizes.map(|traffic| {
             let topic = self.kafka.topic(8);
-            traffic.stream().for_each(|event| topic.send(event.user.to_le_bytes(), dialect(&event)));
+            traffic.stream().for_each(|event| topic.send(event.key(), dialect(&event)));
             topic.flush();
             topic
         })
