@@ -145,6 +145,7 @@ async fn serve_one<F: Future<Output = Response>>(
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.idle_timeout)
+        .max_header_size(BUFFER_BYTES)
         .max_buf_size(BUFFER_BYTES)
         .serve_connection(TokioIo::new(Box::pin(socket)), service);
     let mut serving = pin!(serving);

@@ -10,7 +10,7 @@ use super::pipeline::Pipeline;
 use super::process::Process;
 use super::task::Rejected;
 use crate::batch;
-use crate::catalog::{Catalog, Seen};
+use crate::catalog::{Catalog, FieldCatalog};
 use crate::erasure::Eraser;
 use crate::history::History;
 
@@ -29,8 +29,8 @@ impl Node {
         &self.pipeline.catalog
     }
 
-    pub fn seen(&self) -> &Seen {
-        &self.pipeline.seen
+    pub fn field_catalog(&self) -> &FieldCatalog {
+        &self.pipeline.field_catalog
     }
 
     pub fn history(&self) -> &History {

@@ -123,7 +123,7 @@ impl Host for ProcessHost {
 
     async fn before_commit(&self) {
         // A store that cannot take these fails the commit too.
-        let _ = self.node.pipeline.seen.save_names().await;
+        let _ = self.node.pipeline.field_catalog.save_names().await;
     }
 
     fn after_commit(&self, progress: &Progress) {

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::task::Outbox;
 use super::topics::KafkaTopics;
-use crate::catalog::{Catalog, Seen};
+use crate::catalog::{Catalog, FieldCatalog};
 use crate::decode;
 use crate::history::History;
 use crate::live::PartitionConfig;
@@ -22,7 +22,7 @@ pub struct Pipeline {
     /// The live funnels of the newest definitions that have been compiled.
     pub plan: watch::Sender<Arc<Plan>>,
     pub partitions: PartitionConfig,
-    pub seen: Seen,
+    pub field_catalog: FieldCatalog,
     pub history: History,
     pub store: Store,
     pub publisher: Publisher,

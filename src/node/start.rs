@@ -22,7 +22,7 @@ use super::task::Outbox;
 use super::topics::{KafkaTopics, describe_topics};
 use super::workers::{EventSource, Workers};
 use super::{group, maintenance, metrics};
-use crate::catalog::{Catalog, Seen};
+use crate::catalog::{Catalog, FieldCatalog};
 use crate::decode::Decoder;
 use crate::erasure::Eraser;
 use crate::history::History;
@@ -94,7 +94,7 @@ impl Node {
             plan: watch::Sender::new(Arc::new(Plan::live(definitions.revision(), definitions.live()))),
             catalog,
             partitions,
-            seen: Seen::open(&store).await?,
+            field_catalog: FieldCatalog::open(&store).await?,
             history: history.clone(),
             publisher: Publisher::start(&setup.redis, &store).await?,
             store,
@@ -183,7 +183,7 @@ async fn run(node: Node, source: EventSource, producers: Vec<Arc<Producer>>, _lo
         node.process.stopping.cancelled().await;
     }
     tokio::task::spawn_blocking(move || assignments.release_all()).await?;
-    let _ = tokio::time::timeout(Duration::from_secs(2), node.pipeline.seen.sync()).await;
+    let _ = tokio::time::timeout(Duration::from_secs(2), node.pipeline.field_catalog.sync()).await;
     node.process.take_failure().map_or(Ok(()), Err)
 }
 

@@ -38,7 +38,8 @@ fn connect(port: u16) -> TcpStream {
 /// Sends a request's head, and reads no more than the first status of the reply.
 fn begin(pod: &Funneld, token: &str, route: &str, headers: &str) -> (TcpStream, String) {
     let mut socket = connect(pod.port);
-    write!(socket, "{route} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n{headers}\r\n").unwrap();
+    let head = format!("{route} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n{headers}\r\n");
+    socket.write_all(head.as_bytes()).unwrap();
     let mut status = [0; 12];
     socket.read_exact(&mut status).unwrap();
     (socket, String::from_utf8_lossy(&status[9..]).into_owned())
@@ -116,13 +117,15 @@ fn one_tokens_unfinished_uploads_hold_up_no_other_token() {
 }
 
 #[test]
-fn a_strangers_body_is_refused_unread() {
+fn a_strangers_body_is_refused_unread_and_headers_are_bounded() {
     let (launch, _scratch) = launch(&events());
     let pod = launch.config(&tokens()).start();
     for route in ["POST /v1/internal/peer", "POST /v1/funnels/query"] {
         let (_, status) = begin(&pod, "a-guess", route, "Expect: 100-continue\r\nContent-Length: 4000000\r\n");
         assert_eq!(status, "401", "{route}");
     }
+    let padded = |bytes| begin(&pod, ADMIN, "GET /v1/session", &format!("Padding: {}\r\n", "x".repeat(bytes))).1;
+    assert_eq!([65_000, 65_536].map(padded), ["200", "431"]);
 }
 
 /// Funnels of acme whose list is 12 MB long, which is more than a socket buffers.

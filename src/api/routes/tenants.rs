@@ -25,7 +25,7 @@ pub struct Session {
 pub async fn session(State(api): State<Api>, caller: Caller) -> Json<Session> {
     let every_tenant = || {
         let defined: BTreeSet<_> = api.node.catalog().current().keys().map(|key| key.tenant.clone()).collect();
-        let undefined = api.node.seen().tenants().into_iter().filter(|tenant| !defined.contains(tenant));
+        let undefined = api.node.field_catalog().tenants().into_iter().filter(|tenant| !defined.contains(tenant));
         defined.iter().cloned().chain(undefined).collect()
     };
     let tenants = caller.tenant.map_or_else(every_tenant, |own| vec![own]);
@@ -41,5 +41,5 @@ pub async fn suggestions(
     UrlPath(tenant): UrlPath<String>,
 ) -> Result<Json<Suggestions>, ApiError> {
     caller.may(TokenRole::Read, &tenant)?;
-    Ok(Json(api.node.seen().suggestions(&tenant).await?))
+    Ok(Json(api.node.field_catalog().suggestions(&tenant).await?))
 }

@@ -20,7 +20,7 @@ impl Node {
         let query = request.query();
         let funnel = self.funnel(query).await?;
         request.check(&funnel)?;
-        let vocabulary = self.seen().vocabulary(query.tenant());
+        let vocabulary = self.field_catalog().vocabulary(query.tenant());
         let has_batch = query.source != Source::Realtime && self.batch.has_events();
         let survey = self.cluster.survey().await;
 

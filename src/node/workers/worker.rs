@@ -57,7 +57,7 @@ impl<'a> Worker<'a> {
             feed,
             plan,
             erasures: pipeline.history.erasures(),
-            tools: WorkerTools { scratch, observer: Some(pipeline.seen.observer()) },
+            tools: WorkerTools { scratch, observer: Some(pipeline.field_catalog.observer()) },
             tasks: HashMap::new(),
             inputs: HashMap::new(),
             handed_off: HashMap::new(),

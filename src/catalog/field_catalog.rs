@@ -25,9 +25,9 @@ const SPARE_READS: u32 = 300;
 
 /// A cheap clone. Between erasures it only grows, so pods merge what they know and never conflict.
 #[derive(Clone)]
-pub struct Seen(Arc<SeenState>);
+pub struct FieldCatalog(Arc<FieldCatalogState>);
 
-struct SeenState {
+struct FieldCatalogState {
     observations: Arc<Observations>,
     snapshots: Snapshots<SeenDocument>,
     /// Held while the store is read or written.
@@ -62,19 +62,19 @@ pub async fn forget_users(store: &Store, tenant: &str, users: &[UserKey]) -> Res
     }
 }
 
-impl Seen {
+impl FieldCatalog {
     /// Reads what the store holds, and keeps in step with it while any clone lives.
     pub async fn open(store: &Store) -> Result<Self> {
         let observations = Observations { known: Mutex::default(), spare_reads: AtomicU32::new(10 * SPARE_READS) };
-        let seen = Self(Arc::new(SeenState {
+        let catalog = Self(Arc::new(FieldCatalogState {
             observations: Arc::new(observations),
             snapshots: snapshots(store),
             newest_read: 0.into(),
             saved: Mutex::default(),
         }));
-        seen.refresh().await?;
-        tokio::spawn(keep_in_step(Poller::new(&seen.0, "cannot share the event types and fields seen")));
-        Ok(seen)
+        catalog.refresh().await?;
+        tokio::spawn(keep_in_step(Poller::new(&catalog.0, "cannot share the event types and fields seen")));
+        Ok(catalog)
     }
 
     /// One for each thread and decoder: an observer remembers the decoder's slots.
@@ -143,16 +143,17 @@ impl Seen {
     }
 }
 
-async fn keep_in_step(mut poller: Poller<SeenState>) {
+async fn keep_in_step(mut poller: Poller<FieldCatalogState>) {
     let mut took = Duration::ZERO;
     // With very many tenants the document is large, and sharing it must not crowd out the counting.
-    while let Some(seen) = poller.after((took * 20).clamp(POLL_INTERVAL, 30 * POLL_INTERVAL)).await.map(Seen) {
+    while let Some(catalog) = poller.after((took * 20).clamp(POLL_INTERVAL, 30 * POLL_INTERVAL)).await.map(FieldCatalog)
+    {
         let started = Instant::now();
-        seen.0.observations.spare_reads.fetch_max(SPARE_READS, Relaxed);
-        poller.report(seen.sync().await);
+        catalog.0.observations.spare_reads.fetch_max(SPARE_READS, Relaxed);
+        poller.report(catalog.sync().await);
         took = started.elapsed();
 
-        let is_full = seen.known().is_full();
+        let is_full = catalog.known().is_full();
         if is_full && metrics::SUGGESTIONS_FULL.get() == 0 {
             tracing::warn!("suggestions are at their limit: further tenants get none. Counts are not affected");
         }
@@ -168,7 +169,7 @@ mod tests {
     use crate::catalog::tenant_fields::witness;
     use crate::model::{Funnel, Query};
 
-    fn learn(pod: &Seen, user: &str, event_type: &str, field: &str) {
+    fn learn(pod: &FieldCatalog, user: &str, event_type: &str, field: &str) {
         let witnesses = [witness(UserKey::new("acme", user))];
         let mut known = pod.known();
         let mut tenant = known.edit("acme").unwrap();
@@ -176,14 +177,14 @@ mod tests {
         tenant.add_field(field, &witnesses);
     }
 
-    async fn fields(pod: &Seen) -> Vec<String> {
+    async fn fields(pod: &FieldCatalog) -> Vec<String> {
         pod.suggestions("acme").await.unwrap().fields.into_keys().collect()
     }
 
     #[tokio::test]
     async fn a_pod_that_has_not_heard_of_an_erasure_brings_nothing_back_and_warns_of_nothing_it_saw() {
         let store = Store::in_memory(1).await.unwrap();
-        let stale = Seen::open(&store).await.unwrap();
+        let stale = FieldCatalog::open(&store).await.unwrap();
         learn(&stale, "ben", "visit", "plan");
         learn(&stale, "ana", "visit", "stored-of-ana");
         stale.sync().await.unwrap();
@@ -191,7 +192,7 @@ mod tests {
 
         forget_users(&store, "acme", &[UserKey::new("acme", "ana")]).await.unwrap();
         stale.sync().await.unwrap();
-        let fresh = Seen::open(&store).await.unwrap();
+        let fresh = FieldCatalog::open(&store).await.unwrap();
         assert_eq!([fields(&stale).await, fields(&fresh).await], [["plan"], ["plan"]]);
         assert_eq!(store.documents("seen").numbers(0).await.unwrap().len(), 1);
 
@@ -208,7 +209,7 @@ mod tests {
         for number in 1..=3 {
             store.documents("seen").create(number, &json!({"acme": tenant, "version": tenant})).await.unwrap();
         }
-        let pod = Seen::open(&store).await.unwrap();
+        let pod = FieldCatalog::open(&store).await.unwrap();
         assert_eq!(json!(pod.suggestions("acme").await.unwrap()), tenant);
         learn(&pod, "ben", "visit", "plan");
         pod.sync().await.unwrap();
