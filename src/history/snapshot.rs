@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub clock: Option<Millis>,
     /// Older events are past the retention, though files may still hold them.
     pub horizon: Millis,
+    /// Where the stored events of all tenants begin. No tenant may be told it, since it is another's time.
+    pub since: Option<Millis>,
     /// The last erasure that every partition's checkpoint has applied.
     pub erasures_applied: u64,
     pub erasures: Arc<Erasures>,
@@ -68,6 +70,7 @@ impl Snapshot {
             checkpoints.push(progress);
         }
         let horizon = settings.horizon(clock);
+        let since = files.iter().map(|file| file.stats.oldest.max(horizon)).min();
         files.retain(|file| file.stats.newest >= horizon && file.stats.may_have_tenant(tenant));
         let imported_names = imports.all.tenants.get(tenant).map(|known| known.vocabulary.clone()).unwrap_or_default();
         Ok(Self {
@@ -76,6 +79,7 @@ impl Snapshot {
             files,
             clock,
             horizon,
+            since,
             erasures_applied: checkpoints.iter().map(|it| it.erasures_applied).min().unwrap_or(u64::MAX),
             erasures,
             imported_names,
@@ -126,8 +130,9 @@ impl Snapshot {
                 &[name::TENANT, name::TIME],
                 |_| true,
                 |columns| {
-                    let ours = columns.rows().filter(|&row| columns.tenant.text(row) == self.tenant);
-                    ours.for_each(|row| note(columns.time[row]));
+                    for row in columns.rows().filter(|&row| columns.tenant.text(row) == self.tenant) {
+                        note(columns.time[row]);
+                    }
                 },
             )?;
         }

@@ -89,17 +89,7 @@ impl JobSpec {
     pub fn answer_from_stored(&self, snapshot: &Snapshot, limits: &Limits) -> Result<Answer> {
         let mut answer = self.answer(snapshot, limits)?;
         let start = Selection::new(&self.funnel, self.request.query(), None, self.now)?.start;
-        let since = snapshot.oldest_time()?.map(|oldest| oldest.max(snapshot.horizon));
-        answer.warnings_mut().extend(match since {
-            None => Some("No events are stored yet. They are from the first checkpoint on.".to_owned()),
-            Some(since) if start != Millis::MIN && (start + HOUR <= since || start < snapshot.horizon) => {
-                Some(format!("The range starts before the stored events, which begin at {}.", rfc3339(since)))
-            }
-            Some(since) if start < since && since == snapshot.horizon => {
-                Some(format!("Events before {} are past the retention, and are left out.", rfc3339(since)))
-            }
-            Some(_) => None,
-        });
+        answer.warnings_mut().extend(coverage_warning(snapshot, start)?);
         answer.warnings_mut().extend_from_slice(&snapshot.warnings);
         Ok(answer)
     }
@@ -110,6 +100,19 @@ impl JobSpec {
         answer.warnings_mut().extend_from_slice(&self.known.warnings);
         Ok(answer)
     }
+}
+
+/// For a range that starts at `start`, before the stored events do.
+fn coverage_warning(snapshot: &Snapshot, start: Millis) -> Result<Option<String>> {
+    let Some(since) = snapshot.since else {
+        return Ok(Some("No events are stored yet. They are from the first checkpoint on.".to_owned()));
+    };
+    if start != Millis::MIN && (start + HOUR <= since || start < snapshot.horizon) {
+        let begin = snapshot.oldest_time()?.map(|oldest| format!(", which begin at {}", rfc3339(oldest.max(since))));
+        return Ok(Some(format!("The range starts before the stored events{}.", begin.unwrap_or_default())));
+    }
+    let is_cut = start < since && since == snapshot.horizon;
+    Ok(is_cut.then(|| format!("Events before {} are past the retention, and are left out.", rfc3339(since))))
 }
 
 /// A source, and names that its tenant is known to use.
