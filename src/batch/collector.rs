@@ -218,8 +218,10 @@ impl<'a> Collector<'a> {
         flags: u32,
     ) -> Result<()> {
         if self.scan.plan.counts_units() {
-            debug_assert!(flags & Row::DEFERRED == 0, "a deferred fingerprint would lack its sender");
-            fingerprint = among_senders(fingerprint, &key.to_bytes());
+            // Whoever reads a deferred fingerprint adds its sender.
+            if flags & Row::DEFERRED == 0 {
+                fingerprint = among_senders(fingerprint, &key.to_bytes());
+            }
             user = &self.unit;
             key = Key::of(Id::user(user));
         }

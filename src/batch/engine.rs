@@ -9,9 +9,6 @@ use super::scan::{Scan, Source};
 use super::{identity, reports};
 use crate::model::{Funnel, Millis};
 
-/// A deferred row's `fingerprint` is the number of its id reader, then this many bits of its row's number.
-pub(super) const ROW_BITS: u32 = super::timeline::Row::PLACE_BITS;
-
 /// Answers a request from the events of `source`. `now` is the wall clock.
 ///
 /// A request that cannot be answered as it stands fails with a [`crate::model::Invalid`].
@@ -29,14 +26,4 @@ pub fn answer(funnel: &Funnel, request: &Request, source: &dyn Source, limits: &
     *answer.warnings_mut() = scan.warnings();
     limits.progress.advance_to(1.0);
     Ok(answer)
-}
-
-/// Reads a Parquet file into the scan column by column. Returns `false`, having read nothing, if it has to be read row by row.
-pub fn scan_parquet(
-    scan: &Scan,
-    path: &std::path::Path,
-    settings: &crate::decode::Settings,
-    report: &mut crate::files::Report,
-) -> Result<bool> {
-    Ok(!scan.plan.counts_units() && super::flat::scan_parquet(scan, path, settings, report)?)
 }

@@ -27,7 +27,8 @@ mod timeline;
 mod who;
 
 pub use collector::Collector;
-pub use engine::{answer, scan_parquet};
+pub use engine::answer;
+pub use flat::scan_parquet;
 pub use inspection::{Archive, Inspection};
 pub use journeys::{Direction, Journeys, Path, Paths};
 pub use limits::Limits;

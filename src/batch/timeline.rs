@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-pub(super) use super::key::Key;
-use super::key::part;
+use super::key::{Key, part};
 use super::slices::{SliceWriter, Slices};
 use crate::model::Millis;
 use crate::model::duplicates::{NO_FINGERPRINT, each_later_copy};

@@ -65,6 +65,17 @@ fn it_agrees_with_the_decoder_and_finds_copies_in_other_files() {
 }
 
 #[test]
+fn it_tells_apart_the_users_of_an_account_who_have_the_same_event_id() {
+    let events =
+        ["ana:a@0", "ana:a@0", "bob:a@0", "~ana:a@0"].map(|word| with(word, json!({"event_id": "e", "country": "US"})));
+    let source = Mixed::new(parquet(&events, vec![]), &events[..1]);
+    let by_country = funnel("a", json!({"aggregate_by": "country"}));
+    let answer = batch::answer(&by_country, &Request::Funnel(Query::default()), &source, &Limits::default(), NOW);
+    assert_eq!(entries(&response(answer.unwrap())), [3]);
+    assert_eq!(source.report.get().unwrap().accepted, 4);
+}
+
+#[test]
 fn rejected_rows_are_counted_and_move_no_clock() {
     let events =
         [script("ana:a@0 :a@5 ana:@5 ana:a@999999999"), vec![with("ana:a@0", json!({"timestamp": null}))]].concat();

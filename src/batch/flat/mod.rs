@@ -12,12 +12,13 @@ use parquet::file::metadata::PageIndexPolicy;
 
 use self::column::{FlatColumn, Moment, is_scalar, is_time};
 use super::collector::Collector;
-use super::engine::ROW_BITS;
+use super::key::Key;
 use super::scan::Scan;
-use super::timeline::{Key, Row};
+use super::timeline::Row;
 use crate::decode::{self, Mapping, RecordTimes, is_among, lookup_paths};
 use crate::files::Report;
 use crate::history::{Blob, Coded, ParquetFile};
+use crate::model::duplicates::among_senders;
 use crate::model::identity::Links;
 use crate::model::{Event, Millis, Values, Vocabulary};
 
@@ -123,8 +124,9 @@ impl FlatParquet {
         // Ids are most of a file's bytes, and only rows that may be copies need theirs.
         let id_reader = self.parts.id.as_ref().map(|_| {
             let file = Arc::clone(self);
+            let by_sender = scan.plan.counts_units();
             let mut readers = scan.id_readers.lock();
-            readers.push(Box::new(move |rows| file.fingerprints(group, rows)));
+            readers.push(Box::new(move |rows| file.fingerprints(group, rows, by_sender)));
             readers.len() as u64 - 1
         });
         let PartColumns { tenant, user, anonymous, event_type, timestamp, received_at, fields, .. } = &self.parts;
@@ -145,9 +147,13 @@ impl FlatParquet {
         self.file.read(&columns, vec![group], None, |batch| reader.read(batch, collector, report))
     }
 
-    fn fingerprints(&self, group: usize, rows: &[u64]) -> Result<Vec<u64>> {
-        let PartColumns { id, event_type, timestamp, .. } = &self.parts;
-        let columns: Vec<_> = id.iter().chain([event_type, timestamp]).map(String::as_str).collect();
+    /// With `by_sender`, they tell apart the users of one account.
+    fn fingerprints(&self, group: usize, rows: &[u64], by_sender: bool) -> Result<Vec<u64>> {
+        let PartColumns { id, event_type, timestamp, user, anonymous, .. } = &self.parts;
+        let mut columns: Vec<_> = id.iter().chain([event_type, timestamp]).map(String::as_str).collect();
+        if by_sender {
+            columns.extend(user.iter().chain(anonymous).map(String::as_str));
+        }
         let ranges = rows.iter().map(|&row| row as usize..row as usize + 1);
         let selection =
             RowSelection::from_consecutive_ranges(ranges, self.file.row_groups()[group].num_rows() as usize);
@@ -156,12 +162,17 @@ impl FlatParquet {
         self.file.read(&columns, vec![group], Some(selection), |batch| {
             let ids = FlatColumn::of(batch, id.as_ref());
             let types = FlatColumn::of(batch, Some(event_type));
+            let [users, devices] = [user, anonymous].map(|column| FlatColumn::of(batch, column.as_ref()));
             let mut sent = Vec::new();
             FlatColumn::of(batch, Some(timestamp)).times(&mapping.times, batch.num_rows(), &mut sent);
             for (row, sent) in sent.into_iter().enumerate() {
                 let id = ids.text(row);
                 let id = Some(&*id).filter(|id| !id.is_empty());
-                fingerprints.push(Event::fingerprint_of(id, &types.text(row), sent.get().unwrap_or(None)));
+                let mut fingerprint = Event::fingerprint_of(id, &types.text(row), sent.get().unwrap_or(None));
+                if by_sender && let Some((sender, _)) = mapping.sender(&users.text(row), &devices.text(row)) {
+                    fingerprint = among_senders(fingerprint, &Key::of(sender).to_bytes());
+                }
+                fingerprints.push(fingerprint);
             }
             Ok(())
         })?;
@@ -199,13 +210,14 @@ impl RowGroupReader<'_> {
         self.admit(batch, &types, [&users, &devices], report);
 
         let Self { parts, mapping, scan, values, sent, times, id_reader, rows_read, .. } = self;
-        let first_place = id_reader.map(|reader| (reader << ROW_BITS) + *rows_read);
+        let first_place = id_reader.map(|reader| (reader << Row::PLACE_BITS) + *rows_read);
         let is_ours = |tenant: &str| scan.tenant() == mapping.tenant(Some(tenant));
         let mut ours = tenants.map_or_else(|| vec![is_ours(""); times.len()], |tenants| tenants.test_rows(is_ours));
         for (is_ours, time) in ours.iter_mut().zip(&*times) {
             *is_ours &= *time != REJECTED;
         }
-        for row in parts.anonymous.iter().flat_map(|_| 0..times.len()).filter(|&row| ours[row]) {
+        let rows_with_devices = if parts.anonymous.is_some() { times.len() } else { 0 };
+        for row in (0..rows_with_devices).filter(|&row| ours[row]) {
             let (user, id) = (users.text(row), devices.text(row));
             if let Some((sender, device @ Some(_))) = mapping.sender(&user, &id) {
                 collector.link(sender, Links { device, merge: None }, times[row])?;

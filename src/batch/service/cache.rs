@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
+use quick_cache::{Weighter, unsync::Cache};
 
 use super::error::Error;
 use super::slot::{JobRun, JobSlot};
 use super::spec::JobSpec;
 use crate::history::Erasures;
 
-const MAX_RESULTS: usize = 1000;
+const MAX_RESULTS: u64 = 1000;
 /// Of the questions under way together, as JSON. They take up to ten times that in memory.
 const MAX_REQUEST_BYTES: usize = 24 << 20;
 
@@ -18,24 +19,29 @@ pub struct JobCache {
     /// Each with the size of its question.
     under_way: Mutex<HashMap<String, (Arc<JobSlot>, usize)>>,
     max_under_way: usize,
-    /// Each with the size of its result, and the most recently asked for last.
-    idle: Mutex<Vec<(Arc<JobSlot>, usize)>>,
+    /// Each with its weight.
+    idle: Mutex<Cache<String, (Arc<JobSlot>, u64), GivenWeight>>,
     memory: usize,
+}
+
+#[derive(Clone)]
+struct GivenWeight;
+
+impl Weighter<String, (Arc<JobSlot>, u64)> for GivenWeight {
+    fn weight(&self, _: &String, (_, weight): &(Arc<JobSlot>, u64)) -> u64 {
+        *weight
+    }
 }
 
 impl JobCache {
     pub fn new(max_under_way: usize, memory: usize) -> Self {
-        Self { under_way: Mutex::default(), max_under_way, idle: Mutex::default(), memory }
+        let idle = Mutex::new(Cache::with_weighter(MAX_RESULTS, GivenWeight));
+        Self { under_way: Mutex::default(), max_under_way, idle, memory }
     }
 
     pub fn get(&self, id: &str) -> Option<Arc<JobSlot>> {
         let running = self.under_way.lock().get(id).map(|(slot, _)| Arc::clone(slot));
-        running.or_else(|| {
-            let mut idle = self.idle.lock();
-            let at = idle.iter().position(|(slot, _)| slot.id == id)?;
-            idle[at..].rotate_left(1);
-            idle.last().map(|(slot, _)| Arc::clone(slot))
-        })
+        running.or_else(|| self.idle.lock().get(id).map(|(slot, _)| Arc::clone(slot)))
     }
 
     pub fn slot(&self, spec: &JobSpec) -> Arc<JobSlot> {
@@ -69,20 +75,16 @@ impl JobCache {
         under_way.remove(&slot.id);
     }
 
-    /// Keeps a slot whose result has changed, at the cost of those that were asked for longest ago.
+    /// Keeps a slot whose result has changed, at the cost of those that are asked for least.
     pub fn keep(&self, slot: &Arc<JobSlot>) {
         let bytes = slot.state.borrow().result.as_ref().map_or(0, |result| result.answer.bytes());
-        let mut idle = self.idle.lock();
-        idle.retain(|(other, _)| other.id != slot.id);
-        let mut total = bytes + idle.iter().map(|(_, bytes)| bytes).sum::<usize>();
-        while !idle.is_empty() && (idle.len() >= MAX_RESULTS || total > self.memory) {
-            total -= idle.remove(0).1;
-        }
-        idle.push((Arc::clone(slot), bytes));
+        // In thousandths of the memory. The cache would not admit a result that nearly fills it.
+        let weight = (bytes as u64 * MAX_RESULTS).div_ceil(self.memory as u64).clamp(1, MAX_RESULTS * 9 / 10);
+        self.idle.lock().insert(slot.id.clone(), (Arc::clone(slot), weight));
     }
 
     /// Forgets the results that may name an erased user.
     pub fn forget_erased(&self, erasures: &Erasures) {
-        self.idle.lock().retain(|(slot, _)| erasures.newest_of(&slot.tenant) <= slot.erasure);
+        self.idle.lock().retain(|_, (slot, _)| erasures.newest_of(&slot.tenant) <= slot.erasure);
     }
 }
