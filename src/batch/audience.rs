@@ -32,9 +32,25 @@ struct BehaviourFilter {
 }
 
 struct TraitFilter {
-    /// The slot under each prefix, then that of the bare name.
-    slots: Vec<usize>,
+    slots: TraitSlots,
     test: Test,
+}
+
+/// A trait's slot under each prefix, then that of its bare name.
+pub struct TraitSlots(Vec<usize>);
+
+impl TraitSlots {
+    pub fn new(name: &str, plan: &mut Plan) -> Self {
+        let name = TRAIT_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+        Self(TRAIT_PREFIXES.iter().chain(&[""]).map(|prefix| plan.slot(&format!("{prefix}{name}"))).collect())
+    }
+
+    /// What the event sets the trait to. Every field of an identify event is a trait.
+    #[inline]
+    pub fn value<'a>(&self, event_type: &str, values: &'a Values) -> Value<'a> {
+        let slots = &self.0[..TRAIT_PREFIXES.len() + usize::from(IDENTIFY_TYPES.contains(&event_type))];
+        slots.iter().map(|&slot| values.get(slot)).find(|value| *value != Value::Missing).unwrap_or(Value::Missing)
+    }
 }
 
 impl AudienceFilter {
@@ -54,9 +70,9 @@ impl AudienceFilter {
             });
         }
         for condition in &audience.traits {
-            let name = TRAIT_PREFIXES.iter().find_map(|p| condition.field.strip_prefix(p)).unwrap_or(&condition.field);
-            let slots = TRAIT_PREFIXES.iter().chain(&[""]).map(|prefix| plan.slot(&format!("{prefix}{name}")));
-            filter.traits.push(TraitFilter { slots: slots.collect(), test: condition.compile()? });
+            filter
+                .traits
+                .push(TraitFilter { slots: TraitSlots::new(&condition.field, plan), test: condition.compile()? });
         }
         Ok(filter)
     }
@@ -75,7 +91,7 @@ impl AudienceFilter {
 
     /// Each trait's name, with the slots in which it may arrive.
     pub fn trait_slots(&self) -> impl Iterator<Item = &[usize]> {
-        self.traits.iter().map(|known| known.slots.as_slice())
+        self.traits.iter().map(|known| known.slots.0.as_slice())
     }
 
     /// Notes in `shape` what the event shows of its user.
@@ -86,9 +102,8 @@ impl AudienceFilter {
             shape.behaviours |= u32::from(named && behaviour.conditions.hold(values)) << bit;
         }
         for (bit, TraitFilter { slots, test }) in self.traits.iter().enumerate() {
-            // Every field of an identify event is a trait.
-            let slots = &slots[..TRAIT_PREFIXES.len() + usize::from(IDENTIFY_TYPES.contains(&event_type))];
-            if let Some(value) = slots.iter().map(|&slot| values.get(slot)).find(|value| *value != Value::Missing) {
+            let value = slots.value(event_type, values);
+            if value != Value::Missing {
                 shape.traits_set |= 1 << bit;
                 shape.traits_met |= u32::from(test.holds(value)) << bit;
             }

@@ -23,7 +23,7 @@ pub fn answer(funnel: &Funnel, request: &Request, source: &dyn Source, limits: &
         Request::Who(who) => Answer::Who(reports::people(who, &scan)?),
         Request::Journeys(journeys) => Answer::Journeys(reports::paths(journeys, &scan)?),
     };
-    *answer.warnings_mut() = scan.warnings();
+    answer.warnings_mut().extend(scan.warnings());
     limits.progress.advance_to(1.0);
     Ok(answer)
 }

@@ -13,6 +13,7 @@ mod inspection;
 mod interners;
 mod journeys;
 mod key;
+mod labelling;
 mod limits;
 mod reports;
 mod request;

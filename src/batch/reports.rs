@@ -10,7 +10,7 @@ use super::journeys::{Direction, Journeys, Path, Paths};
 use super::resolved_scan::{ResolvedScan, UserAttempts};
 use super::timeline::Row;
 use super::who::{People, Person, Who};
-use crate::model::{Label, rfc3339};
+use crate::model::{CountBy, Label, rfc3339};
 use crate::rollup::{Freshness, Response, Tally};
 
 /// A thread adds its tally to the shared one at this many rows, so that memory does not grow with the threads.
@@ -24,13 +24,21 @@ type Trail = SmallVec<[u32; 6]>;
 pub fn counts(scan: &ResolvedScan<'_>) -> Result<Response> {
     let ResolvedScan { funnel, query, selection, interners, .. } = scan;
     let empty = || Tally::with_limit(funnel.steps().len(), scan.scan.limits.answer_bytes());
-    // The labels may be long, so the tallies count under their numbers.
+    let labelling = &scan.scan.plan.labelling;
+    let reads_entry_only = labelling.reads_entry_only();
+    // The labels may be long, so where the scan has numbered them the tallies count under those numbers.
     let numbered: Vec<Label> = (0..interners.labels.values.len() as u32).map(|n| n.to_le_bytes()[..].into()).collect();
-    let segment = |number: u32| query.segment_by.as_ref().map(|_| &numbered[number as usize]);
 
     let total = Mutex::new(empty());
     let rests = scan.each_user(empty, |tally, user| {
-        tally.add_user(selection, &funnel.calendar, user.attempts().map(|(attempt, label)| (attempt, segment(label))));
+        let labels =
+            if reads_entry_only { Vec::new() } else { labelling.labels(user.attempts(), user.timeline, interners) };
+        let completions = if query.count_by == CountBy::Completions { user.completions() } else { Vec::new() };
+        let attempts = user.attempts().enumerate().map(|(at, (attempt, number))| {
+            let segment = query.segment_by.as_ref().map(|_| labels.get(at).unwrap_or(&numbered[number as usize]));
+            (attempt, segment, completions.get(at).copied().unwrap_or(0))
+        });
+        tally.add_user(selection, &funnel.calendar, attempts);
         if tally.rows() < THREAD_TALLY_ROWS {
             return tally.check_size();
         }
@@ -43,6 +51,9 @@ pub fn counts(scan: &ResolvedScan<'_>) -> Result<Response> {
         total.merge(tally);
     }
     let text_of = |label: &Label| {
+        if !reads_entry_only {
+            return label.clone();
+        }
         let number = label.packed().first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
         interners.labels.values[number as usize].clone()
     };

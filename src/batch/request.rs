@@ -42,6 +42,12 @@ impl Request {
 
     pub fn check(&self, funnel: &Funnel) -> Result<(), Invalid> {
         let query = self.query();
+        if query.segment_parts().iter().any(|part| part.step >= Some(funnel.steps().len())) {
+            return Err(Invalid::new(
+                "segment_by",
+                format!("steps count from 0, and the last is {}", funnel.steps().len() - 1),
+            ));
+        }
         match self {
             Self::Funnel(_) => return query.check(),
             Self::Who(who) => who.check(funnel)?,

@@ -1,7 +1,7 @@
 //! Takes each user of a finished scan through the matcher.
 
 use anyhow::Result;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::interners::Interners;
 use super::key::Key;
@@ -11,7 +11,7 @@ use super::shape::EventShape;
 use super::slices::{SLICES, Slices, labelled};
 use super::timeline::{Grouper, Row, possible_copies, without_copies};
 use crate::matching::{Attempt, Attempts, Mark, Matcher};
-use crate::model::{Funnel, Invalid, Query};
+use crate::model::{CountBy, Funnel, Invalid, Query};
 use crate::rollup::Selection;
 
 /// Fingerprints that were read for deferred rows, by the rows' places.
@@ -31,8 +31,9 @@ pub struct UserAttempts<'a> {
     /// Empty unless the answer lists users.
     pub id: &'a str,
     pub timeline: &'a [Row],
-    /// The attempts whose entries are in the range; their events are places in `timeline`.
+    /// The attempts whose entries are in the range, and any that may take their completions. Their events are places in `timeline`.
     attempts: &'a Attempts,
+    selection: &'a Selection,
     shapes: &'a [EventShape],
 }
 
@@ -40,10 +41,29 @@ impl<'a> UserAttempts<'a> {
     /// The selected attempts, each with the number of its segment's label.
     #[inline]
     pub fn attempts(&self) -> impl Iterator<Item = (Attempt<'a>, u32)> {
-        let Self { timeline, attempts, shapes, .. } = *self;
-        attempts
-            .iter()
-            .filter_map(move |attempt| Some((attempt, shapes[timeline[attempt.entry as usize].shape()].entry?)))
+        self.attempts.iter().filter_map(|attempt| Some((attempt, self.label_if_selected(&attempt)?)))
+    }
+
+    /// For each of [`Self::attempts`], a bit for each step at which it has the completion. Of the attempts that reach a step
+    /// in one instant, that is the one that entered last, whether or not the query selects it.
+    pub fn completions(&self) -> Vec<u32> {
+        let mut taken = HashSet::new();
+        let mut completed = Vec::new();
+        for attempt in (0..self.attempts.len()).rev().map(|at| self.attempts.get(at)) {
+            let held = self.timeline[attempt.entry as usize].held;
+            let steps = (1..attempt.times.len()).filter(|&step| taken.insert((held, step, attempt.times[step])));
+            let bits = steps.fold(1, |bits, step| bits | 1 << step);
+            completed.extend(self.label_if_selected(&attempt).map(|_| bits));
+        }
+        completed.reverse();
+        completed
+    }
+
+    #[inline]
+    fn label_if_selected(&self, attempt: &Attempt<'_>) -> Option<u32> {
+        self.shapes[self.timeline[attempt.entry as usize].shape()]
+            .entry
+            .filter(|_| self.selection.contains(attempt.entered_at()))
     }
 
     /// The selected attempt that got furthest; of those, the one that entered and went on first.
@@ -142,7 +162,13 @@ impl<'a> ResolvedScan<'a> {
                         let id = names.get(&key).map_or("", String::as_str);
                         add(
                             &mut report,
-                            &UserAttempts { id, timeline, attempts: finder.find(self, timeline), shapes },
+                            &UserAttempts {
+                                id,
+                                timeline,
+                                attempts: finder.find(self, timeline),
+                                selection: &self.selection,
+                                shapes,
+                            },
                         )?;
                     }
                     Ok(())
@@ -233,7 +259,14 @@ impl AttemptFinder {
             }
         }
         attempts.reset(planned.rules.steps);
-        let entries = scan.selection.start..=scan.selection.end.saturating_sub(1);
+        let Selection { start, end, window, .. } = scan.selection;
+        let mut entries = start..=end.saturating_sub(1);
+        if scan.query.first_entry_only {
+            let first = track.iter().find(|mark| mark.steps & 1 != 0).map_or(start, |mark| mark.time);
+            entries = first..=first;
+        } else if scan.query.count_by == CountBy::Completions {
+            entries = start..=end.saturating_add(window);
+        }
         if planned.held.is_some() {
             let held = |mark: &Mark| timeline[mark.event as usize].held;
             matcher.follow_each(&planned.rules, track, held, &entries, attempts);

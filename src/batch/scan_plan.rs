@@ -5,11 +5,12 @@ use std::{ops::Range, sync::Arc};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::audience::AudienceFilter;
+use super::labelling::Labelling;
 use super::request::Request;
 use super::shape::{Conditions, EventShape};
 use super::timeline::RowLayout;
 use crate::matching::{Matched, Plan, Planned};
-use crate::model::{DAY, Funnel, Invalid, Label, LabelPart, Millis, OrderMode, Values, unit_id};
+use crate::model::{DAY, Funnel, Invalid, Millis, OrderMode, Values, unit_id};
 use crate::rollup::Selection;
 
 /// A question, compiled.
@@ -22,7 +23,7 @@ pub struct ScanPlan {
     pub times: Range<Millis>,
     pub sample: Option<f64>,
     entry_filters: Conditions,
-    segment_slots: Vec<usize>,
+    pub labelling: Labelling,
     /// Those of the funnel's `aggregate_by`.
     unit_slots: Vec<usize>,
     /// Journeys go through events that no step names.
@@ -44,7 +45,7 @@ impl ScanPlan {
         // The funnel's own segments serve the live path alone.
         let mut plan = Plan::new([Arc::new(Funnel { segments: Vec::new(), ..funnel.clone() })]);
         let entry_filters = Conditions::new(&query.filters, &mut plan)?;
-        let segment_slots = query.segment_fields().iter().map(|field| plan.slot(field)).collect();
+        let labelling = Labelling::new(query.segment_parts(), &mut plan);
         let unit_slots = funnel.aggregate_by.iter().map(|field| plan.slot(field)).collect();
         let audience = match &query.audience {
             Some(audience) => {
@@ -55,6 +56,7 @@ impl ScanPlan {
 
         let keeps_all = matches!(request, Request::Journeys(_));
         let any_type = keeps_all
+            || labelling.reads_traits()
             || funnel.definition.order_mode == OrderMode::Consecutive
             || funnel.event_types().any(|name| name == "*");
         let event_types = audience.event_types().filter(|_| !any_type).map(|mut types| {
@@ -69,7 +71,14 @@ impl ScanPlan {
         let attempts = entries.start.saturating_sub(margin)..entries.end.saturating_add(funnel.window + margin);
         let times = audience.times().fold(attempts, |all, more| all.start.min(more.start)..all.end.max(more.end));
         // The copy of an event that counts may be up to a day older.
-        let times = times.start.saturating_sub(DAY)..times.end;
+        let mut times = times.start.saturating_sub(DAY)..times.end;
+        if query.first_entry_only || labelling.reads_traits() {
+            times.start = Millis::MIN;
+        }
+        if labelling.reads_traits() {
+            times.end = Millis::MAX;
+        }
+        times.end = times.end.min(query.cut_off(&funnel.calendar)?.saturating_add(1));
         Ok(Self {
             funnel_plan: plan,
             unit_slots,
@@ -78,7 +87,7 @@ impl ScanPlan {
             times,
             sample: query.sample,
             entry_filters,
-            segment_slots,
+            labelling,
             keeps_all,
         })
     }
@@ -113,7 +122,7 @@ impl ScanPlan {
         event_type: &str,
         values: &Values,
         scratch: &mut DescribeScratch,
-        label_number: impl FnOnce(&[u8]) -> Result<u32, Invalid>,
+        mut label_number: impl FnMut(&[u8]) -> Result<u32, Invalid>,
     ) -> Result<Option<(EventShape, u64)>, Invalid> {
         let DescribeScratch { matched, packed } = scratch;
         let planned = self.planned();
@@ -129,8 +138,14 @@ impl ScanPlan {
             }
             if mark.steps & 1 != 0 && self.entry_filters.hold(values) {
                 packed.clear();
-                Label::pack(self.segment_slots.iter().map(|&slot| LabelPart::from(values.get(slot)).shown()), packed);
+                self.labelling.pack_entry(values, packed);
                 shape.entry = Some(label_number(packed)?);
+            }
+        }
+        if !self.labelling.reads_entry_only() {
+            packed.clear();
+            if self.labelling.pack_texts(event_type, shape.steps, values, packed) {
+                shape.texts = Some(label_number(packed)?);
             }
         }
         self.audience.describe(event_type, values, &mut shape);

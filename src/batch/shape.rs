@@ -15,6 +15,8 @@ pub struct EventShape {
     pub on_track: bool,
     /// For an entry that passes the query's filters, the number of its segment's label.
     pub entry: Option<u32>,
+    /// The number of what the event gives to labels that read a later step or a trait.
+    pub texts: Option<u32>,
     /// A bit for each of the audience's behaviours that the event is an instance of.
     pub behaviours: u32,
     /// A bit for each of the audience's traits that the event sets, and for each whose value meets its condition.

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::client::{Client, Parameters, table_name};
 use super::settings::Settings;
 use crate::batch::Service;
-use crate::model::{CohortBy, CountBy, Funnel, Millis, OneOrMany, Query, TimeRange};
+use crate::model::{CohortBy, CountBy, Funnel, Millis, Query, SegmentBy, TimeRange};
 use crate::rollup::Response;
 
 /// A row is one step of one segment on one day. Its key leaves the version out, so an edit replaces it.
@@ -116,7 +116,7 @@ fn rows_of(
             tenant_id: Some(funnel.key.tenant.clone()),
             funnel_id: Some(funnel.key.funnel.clone()),
             time_range: Some(TimeRange::Between { start: Some(first_day.to_string()), end: None }),
-            segment_by: fields.cloned().map(OneOrMany::Many),
+            segment_by: fields.cloned().map(SegmentBy::fields),
             cohort_by: Some(CohortBy::EntryDate),
             count_by: CountBy::Users,
             ..Query::default()

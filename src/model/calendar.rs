@@ -32,6 +32,14 @@ impl Day {
         Self(self.0 + days)
     }
 
+    pub fn first_of_month(self) -> Self {
+        Self::of(self.date().first_of_month())
+    }
+
+    pub fn first_of_next_month(self) -> Self {
+        Self::of(self.date().last_of_month()).plus(1)
+    }
+
     /// The Monday on or before this day.
     pub fn monday(self) -> Self {
         Self(self.0 - (self.0 + 3).rem_euclid(7))

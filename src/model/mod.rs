@@ -15,6 +15,7 @@ mod names;
 mod number;
 mod pattern;
 mod query;
+mod segment_by;
 mod values;
 mod vocabulary;
 
@@ -31,5 +32,6 @@ pub use names::{OneOrMany, check_field};
 pub use number::Number;
 pub use pattern::Pattern;
 pub use query::{Audience, Behaviour, CohortBy, CountBy, Query, Source, TimeRange, UserId};
+pub use segment_by::{Buckets, SegmentBy, SegmentPart};
 pub use values::{Value, Values};
 pub use vocabulary::Vocabulary;

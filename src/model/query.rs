@@ -13,11 +13,10 @@ use super::funnel::{Definition, Funnel, Step};
 use super::ids::{DEFAULT_TENANT, check_id};
 use super::invalid::{Invalid, at_most};
 use super::names::{MAX_EVENT_TYPES, OneOrMany};
+use super::segment_by::{SegmentBy, SegmentPart, SegmentsAsWritten};
 
 /// Of an audience's behaviours, and of its traits: the batch path keeps a bit for each.
 const MAX_CONDITIONS: usize = 32;
-/// The keys of a segment in a response, which a segment's field would overwrite.
-const RESERVED_FIELDS: [&str; 2] = ["steps", "cohorts"];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -30,8 +29,9 @@ pub struct Query {
     pub funnel: Option<Definition>,
     /// Selects entries; later steps may fall after its end. Everything if left out.
     pub time_range: Option<TimeRange>,
-    /// Fields of the entry event.
-    pub segment_by: Option<OneOrMany>,
+    /// Fields of the entry event, of a later step or of the user's traits, as they are or in buckets.
+    #[schema(value_type = Option<SegmentsAsWritten>)]
+    pub segment_by: Option<SegmentBy>,
     pub cohort_by: Option<CohortBy>,
     /// Conditions on the entry event.
     pub filters: Vec<Filter>,
@@ -45,6 +45,15 @@ pub struct Query {
     /// Counts only these users.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audience: Option<Audience>,
+    /// Keeps only the attempts of each user's first entry ever, before the range and the filters apply.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub first_entry_only: bool,
+    /// Gives the answer as it stood at this time: later events are left out, though their identity links hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<String>,
+    /// The segment that the others are compared with: its label, or a list with one for each part of `segment_by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<OneOrMany>,
 }
 
 /// The users who meet all the conditions given.
@@ -87,7 +96,8 @@ pub struct Behaviour {
 #[serde(untagged, deny_unknown_fields)]
 #[serde(expecting = "expected an object with no keys but `start` and `end`, or a shorthand such as \"7d\"")]
 pub enum TimeRange {
-    /// By the wall clock: `"today"`, `"24h"` (rolling) or `"7d"` (today and the six days before).
+    /// By the wall clock: `"today"`, `"yesterday"`, `"this_month"`, `"last_month"`, `"24h"` (rolling) or `"7d"` (today and
+    /// the six days before).
     Shorthand(String),
     /// `start <= entry < end`. A date or time without an offset is local to the funnel's zone.
     Between { start: Option<String>, end: Option<String> },
@@ -99,6 +109,7 @@ pub enum CohortBy {
     EntryDate,
     EntryHour,
     EntryWeek,
+    EntryMonth,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -107,6 +118,8 @@ pub enum CountBy {
     #[default]
     Entries,
     Users,
+    /// Counts a step once, however many of a user's attempts it advances.
+    Completions,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -126,17 +139,37 @@ impl Query {
     }
 
     pub fn segment_fields(&self) -> &[String] {
-        self.segment_by.as_ref().map_or(&[], OneOrMany::names)
+        self.segment_by.as_ref().map_or(&[], SegmentBy::names)
     }
 
-    /// Every field of the entry event that the query reads.
+    pub fn segment_parts(&self) -> &[SegmentPart] {
+        self.segment_by.as_ref().map_or(&[], SegmentBy::parts)
+    }
+
+    /// The time of the last event that counts.
+    pub fn cut_off(&self, calendar: &Calendar) -> Result<Millis, Invalid> {
+        self.as_of.as_ref().map_or(Ok(Millis::MAX), |text| moment("as_of", text, calendar))
+    }
+
+    /// Every field that the query reads.
     pub fn fields(&self) -> impl Iterator<Item = &String> {
-        self.segment_fields().iter().chain(self.filters.iter().map(|filter| &filter.field))
+        self.segment_parts()
+            .iter()
+            .filter_map(|part| part.field.as_ref())
+            .chain(self.filters.iter().map(|filter| &filter.field))
     }
 
     /// The key that only the batch path can answer, if the query has one.
     pub fn needs_batch(&self) -> Option<&'static str> {
-        self.sample.map(|_| "sample").or(self.audience.as_ref().map(|_| "audience"))
+        let keys = [
+            (self.sample.is_some(), "sample"),
+            (self.audience.is_some(), "audience"),
+            (self.first_entry_only, "it has `first_entry_only`"),
+            (self.as_of.is_some(), "it has `as_of`"),
+            (self.count_by == CountBy::Completions, "it counts completions"),
+            (!self.segment_parts().iter().all(SegmentPart::is_plain), "it splits by a later step, a trait or buckets"),
+        ];
+        keys.into_iter().find_map(|(is_used, key)| is_used.then_some(key))
     }
 
     /// Checks all that can be checked without the funnel.
@@ -151,10 +184,15 @@ impl Query {
         if let Some(audience) = &self.audience {
             audience.check(&mut compiler).map_err(|fault| fault.within("audience"))?;
         }
-        if let Some(field) = self.segment_fields().iter().find(|field| RESERVED_FIELDS.contains(&field.as_str())) {
-            return Err(Invalid::new("segment_by", format!("write {field:?} as \"properties.{field}\"")));
+        if let Some(baseline) = &self.baseline {
+            if self.count_by != CountBy::Users || self.sample.is_some() {
+                return Err(Invalid::new("baseline", "needs `count_by: \"users\"`, and no `sample`"));
+            }
+            if baseline.names().len() != self.segment_parts().len() || self.segment_by.is_none() {
+                return Err(Invalid::new("baseline", "needs `segment_by`, and one label for each of its parts"));
+            }
         }
-        self.segment_by.as_ref().map_or(Ok(()), |fields| fields.check_as_fields("segment_by"))
+        self.segment_by.as_ref().map_or(Ok(()), SegmentBy::check)
     }
 
     /// The inline funnel, if there is one, under the query's tenant.
@@ -247,8 +285,12 @@ impl TimeRange {
 
 fn shorthand(text: &str, calendar: &Calendar, now: Millis) -> Result<(Millis, Millis), Invalid> {
     let today = calendar.span_at(now);
+    let month = today.day.first_of_month();
     match text.parse::<Duration>() {
         _ if text == "today" => Ok((today.start, today.end)),
+        _ if text == "yesterday" => Ok((calendar.start_of(today.day.plus(-1)), today.start)),
+        _ if text == "this_month" => Ok((calendar.start_of(month), today.end)),
+        _ if text == "last_month" => Ok((calendar.start_of(month.plus(-1).first_of_month()), calendar.start_of(month))),
         Ok(Duration(length @ DAY..)) if text.ends_with('d') => {
             Ok((calendar.start_of(today.day.plus(1 - (length / DAY) as i32)), today.end))
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::experiment::{Conversion, Lift, even_split_p_value};
 use super::selection::Selection;
 use super::tally::{Counts, Durations, ROW_BYTES, StepCounts, Tally};
 use crate::model::{CohortBy, CountBy, Day, Funnel, Invalid, Label, Millis, OneOrMany, Query, rfc3339};
@@ -46,7 +47,7 @@ pub enum Freshness {
 pub struct StepRow {
     pub step_index: usize,
     pub event_type: OneOrMany,
-    /// `entries` or `users`, as `count_by` says.
+    /// `entries`, `users` or `completions`, as `count_by` says.
     pub count: i64,
     /// In a sampled answer, the lowest and the highest true `count`, with 95% confidence.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,6 +55,9 @@ pub struct StepRow {
     pub entries: i64,
     /// `null` from the live path for parts of days.
     pub users: Option<i64>,
+    /// If `count_by` asks for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completions: Option<i64>,
     /// Against the previous step.
     pub conversion_rate: Option<f64>,
     /// Against the first step.
@@ -61,6 +65,9 @@ pub struct StepRow {
     pub entries_in_progress: i64,
     pub entries_dropped: i64,
     pub time_from_previous: Option<Times>,
+    /// With a `baseline`, in the other segments, at the steps after the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lift: Option<Box<Lift>>,
 }
 
 /// The mean is exact; the median and the 90th percentile are within 5%, and `null` in segments.
@@ -73,7 +80,7 @@ pub struct Times {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Cohort {
-    /// The local entry date; for a week, its Monday.
+    /// The local entry date; for a week its Monday, and for a month its first day.
     pub date: String,
     /// When the entry hour starts, for cohorts by hour.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -139,6 +146,7 @@ impl Response {
             })
             .collect();
         segments.sort_by_key(|segment| std::cmp::Reverse(segment.steps[0].count));
+        let warnings = query.baseline.as_ref().and_then(|baseline| compare(&mut segments, query, baseline.names()));
 
         let bound = |time| (time != Millis::MIN && time != Millis::MAX).then(|| rfc3339(time));
         let total = builder.total(&all);
@@ -155,7 +163,7 @@ impl Response {
             computed_at: rfc3339(now),
             data_freshness,
             sampled: query.sample.is_some(),
-            warnings: Vec::new(),
+            warnings: warnings.into_iter().collect(),
         })
     }
 
@@ -186,6 +194,33 @@ impl Response {
     }
 }
 
+/// Gives each segment its lift over the baseline. Returns a warning if the comparison cannot be trusted.
+fn compare(segments: &mut [Segment], query: &Query, baseline: &[String]) -> Option<String> {
+    /// Below this, a fault in the assignment is likelier than chance.
+    const UNEVEN_SPLIT: f64 = 0.001;
+    let is_baseline = |segment: &Segment| {
+        query.segment_fields().iter().zip(baseline).all(|(name, label)| segment.labels[name].as_ref() == Some(label))
+    };
+    let conversions = |segment: &Segment| -> Vec<_> {
+        let entered = segment.steps[0].count as f64;
+        segment.steps.iter().map(|row| Conversion { entered, reached: row.count as f64 }).collect()
+    };
+    let Some(base) = segments.iter().find(|segment| is_baseline(segment)).map(conversions) else {
+        return Some(format!("No entry is of the baseline {baseline:?}, so there is nothing to compare with."));
+    };
+    for segment in segments.iter_mut().filter(|segment| !is_baseline(segment)) {
+        for (step, own) in conversions(segment).into_iter().enumerate().skip(1) {
+            segment.steps[step].lift = Some(Box::new(Lift::new(own, base[step])));
+        }
+    }
+    // Those with no label were not in the test.
+    let variants = segments.iter().filter(|segment| segment.labels.values().all(Option::is_some));
+    let p_value = even_split_p_value(&variants.map(|segment| segment.steps[0].count as f64).collect::<Vec<_>>());
+    let advice = "Unless the split was meant to be uneven, check how users are assigned";
+    (p_value < UNEVEN_SPLIT)
+        .then(|| format!("The variants' sizes are unlikely under an even split (p = {p_value:.1e}). {advice}."))
+}
+
 fn name_bytes(name: &str) -> usize {
     size_of::<String>() + name.len()
 }
@@ -207,6 +242,7 @@ impl TableBuilder<'_> {
         let count = |step: usize| match self.count_by {
             CountBy::Entries => counts.steps[step].entries,
             CountBy::Users => counts.steps[step].users,
+            CountBy::Completions => counts.steps[step].completions,
         };
         let rate = |step, base| (count(base) != 0).then(|| count(step) as f64 / count(base) as f64);
         let scaled = |count: i64| self.sample.map_or(count, |share| (count as f64 / share).round() as i64);
@@ -218,6 +254,8 @@ impl TableBuilder<'_> {
             interval: self.sample.map(|share| interval(count(step), squares(here), share)),
             entries: scaled(here.entries),
             users: Some(scaled(here.users)),
+            completions: (self.count_by == CountBy::Completions).then(|| scaled(here.completions)),
+            lift: None,
             conversion_rate: rate(step, step.saturating_sub(1)),
             overall_rate: rate(step, 0),
             entries_in_progress: scaled(here.in_progress),
@@ -241,6 +279,9 @@ impl TableBuilder<'_> {
                 }
                 CohortBy::EntryDate => (Day(key as i32), None, calendar.start_of(Day(key as i32 + 1))),
                 CohortBy::EntryWeek => (Day(key as i32), None, calendar.start_of(Day(key as i32 + 7))),
+                CohortBy::EntryMonth => {
+                    (Day(key as i32), None, calendar.start_of(Day(key as i32).first_of_next_month()))
+                }
             };
             let window_closed = !self.selection.is_open(end);
             Some(Cohort { date: day.date().to_string(), hour, window_closed, steps: self.rows(counts) })

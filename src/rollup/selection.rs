@@ -21,6 +21,8 @@ impl Selection {
     pub fn new(funnel: &Funnel, query: &Query, as_of: Option<Millis>, now: Millis) -> Result<Self, Invalid> {
         let calendar = &funnel.calendar;
         let (start, end) = query.time_range.as_ref().map_or(Ok((None, None)), |range| range.bounds(calendar, now))?;
+        let cut_off = query.cut_off(calendar)?;
+        let as_of = as_of.map(|clock| clock.min(cut_off));
         let hour_at = |time| {
             let span = calendar.span_at(time);
             let hour = span.hour_of(time.clamp(span.start, span.end));
@@ -52,6 +54,7 @@ impl Selection {
             CohortBy::EntryHour => span.hour_start(hour),
             CohortBy::EntryDate => span.day.0.into(),
             CohortBy::EntryWeek => span.day.monday().0.into(),
+            CohortBy::EntryMonth => span.day.first_of_month().0.into(),
         })
     }
 }

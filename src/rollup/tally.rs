@@ -36,6 +36,9 @@ pub struct Durations {
 pub struct StepCounts {
     pub entries: i64,
     pub users: i64,
+    /// Only where the query counts these.
+    #[serde(default)]
+    pub completions: i64,
     pub in_progress: i64,
     /// The time from the previous step. The first step has none, and keeps the time to convert here.
     pub time: Durations,
@@ -149,16 +152,18 @@ impl Tally {
     }
 
     /// Adds all the attempts of one user that pass the query's filters, each with its [`Label::shown`] if the query
-    /// has segments.
+    /// has segments, and a bit for each step at which it has the completion.
     pub fn add_user<'a>(
         &mut self,
         selection: &Selection,
         calendar: &Calendar,
-        attempts: impl IntoIterator<Item = (Attempt<'a>, Option<&'a Label>)>,
+        attempts: impl IntoIterator<Item = (Attempt<'a>, Option<&'a Label>, u32)>,
     ) {
         self.user += 1;
         let user = self.user;
-        for (attempt, segment) in attempts.into_iter().filter(|(attempt, _)| selection.contains(attempt.entered_at())) {
+        for (attempt, segment, completed) in
+            attempts.into_iter().filter(|(attempt, ..)| selection.contains(attempt.entered_at()))
+        {
             let entry = attempt.entered_at();
             let mut open = false;
             let mut cohort = None;
@@ -168,15 +173,16 @@ impl Tally {
                 open = attempt.ended_by.is_none() && selection.is_open(span.hour_end(span.hour_of(entry)));
                 cohort = selection.cohort(&span, span.hour_of(entry));
             }
-            self.total.add(user, &attempt, open, true);
+            self.total.add(user, &attempt, completed, open, true);
             if cohort.is_some() {
-                self.counts(Group { segment: None, cohort }).add(user, &attempt, open, true);
+                self.counts(Group { segment: None, cohort }).add(user, &attempt, completed, open, true);
             }
             if segment.is_some() {
-                self.counts(Group { segment: segment.cloned(), cohort: None }).add(user, &attempt, open, false);
+                self.counts(Group { segment: segment.cloned(), cohort: None })
+                    .add(user, &attempt, completed, open, false);
             }
             if segment.is_some() && cohort.is_some() {
-                self.counts(Group { segment: segment.cloned(), cohort }).add(user, &attempt, open, false);
+                self.counts(Group { segment: segment.cloned(), cohort }).add(user, &attempt, completed, open, false);
             }
         }
     }
@@ -206,6 +212,7 @@ impl Counts {
         for (ours, theirs) in self.steps.iter_mut().zip(&other.steps) {
             ours.entries += theirs.entries;
             ours.users += theirs.users;
+            ours.completions += theirs.completions;
             ours.in_progress += theirs.in_progress;
             ours.squares += theirs.squares;
             ours.time.sum += theirs.time.sum;
@@ -226,7 +233,7 @@ impl Counts {
     }
 
     /// A user's attempts must be added one after another.
-    fn add(&mut self, user: u64, attempt: &Attempt<'_>, open: bool, with_histogram: bool) {
+    fn add(&mut self, user: u64, attempt: &Attempt<'_>, completed: u32, open: bool, with_histogram: bool) {
         self.add_entries(attempt.depth(), 1, open);
         let reached = attempt.times.len();
         let counted = if self.last_user == user { self.last_users_steps } else { 0 };
@@ -235,6 +242,7 @@ impl Counts {
         for (step, counts) in self.steps[..reached].iter_mut().enumerate() {
             let earlier = if step < counted { counts.last_users_entries } else { 0 };
             counts.users += i64::from(earlier == 0);
+            counts.completions += i64::from(completed >> step & 1);
             // (n + 1)² − n²
             counts.squares += 2 * earlier + 1;
             counts.last_users_entries = earlier + 1;

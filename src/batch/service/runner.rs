@@ -15,7 +15,7 @@ use super::slot::{JobFailure, JobResult, JobRun, JobSlot};
 use super::spec::JobSpec;
 use crate::batch::{Answer, Limits, Source};
 use crate::history::{History, PartitionEnd};
-use crate::model::{Funnel, Invalid, rfc3339};
+use crate::model::{Funnel, Invalid};
 
 /// Where each partition's inputs end at the moment of the call; `None` for one whose owner does not answer.
 type PartitionEnds = dyn Fn() -> BoxFuture<'static, Vec<Option<PartitionEnd>>> + Send + Sync;
@@ -110,11 +110,7 @@ impl JobRunner {
         let earlier = slot.state.borrow().result.clone();
         if let Some(earlier) = earlier.filter(|earlier| inputs.is_some() && earlier.inputs == inputs) {
             metrics::JOBS.with_label_values(&["reused"]).inc();
-            return Ok(JobResult {
-                answer: as_of(earlier.answer, snapshot.clock.map(rfc3339)),
-                at: crate::now(),
-                inputs,
-            });
+            return Ok(JobResult { answer: as_of(earlier.answer, spec.as_of(&snapshot)?), at: crate::now(), inputs });
         }
 
         let mut changes = slot.state.subscribe();

@@ -73,13 +73,22 @@ impl JobSpec {
         let query = self.request.query();
         let times = ScanPlan::new(funnel, &self.request, snapshot.clock, self.now)?.times;
         let selection = Selection::new(funnel, query, snapshot.clock, self.now)?;
-        let rest_of_week = if query.cohort_by == Some(CohortBy::EntryWeek) { 7 * DAY } else { 0 };
-        let is_open = selection.is_open(funnel.calendar.span_at(selection.end.saturating_sub(1)).end + rest_of_week);
+        let rest_of_cohort = match query.cohort_by {
+            Some(CohortBy::EntryWeek) => 7 * DAY,
+            Some(CohortBy::EntryMonth) => 31 * DAY,
+            _ => 0,
+        };
+        let is_open = selection.is_open(funnel.calendar.span_at(selection.end.saturating_sub(1)).end + rest_of_cohort);
         let files: Vec<_> = stored::files_for(snapshot, &times).map(|file| &file.name).collect();
         let horizon = snapshot.horizon.max(times.start);
-        let clock = snapshot.clock.filter(|_| is_open);
+        let clock = selection.as_of.filter(|_| is_open);
         // The end of the entries moves with the clock under `complete_only`, also where the audience reaches further.
         Ok(xxh3_64(&to_json(&(files, selection.end, &self.audience_times, horizon, clock, &snapshot.warnings))))
+    }
+
+    /// What an answer from the snapshot gives as its `as_of`.
+    pub fn as_of(&self, snapshot: &Snapshot) -> Result<Option<String>> {
+        Ok(Selection::new(&self.funnel, self.request.query(), snapshot.clock, self.now)?.as_of.map(rfc3339))
     }
 
     pub fn answer_from_source(&self, source: &dyn Source, erasures: &Arc<Erasures>, limits: &Limits) -> Result<Answer> {

@@ -21,6 +21,13 @@ pub fn funnel(segment_by: &[String], response: &Response, out: &mut dyn Write) -
     header.extend(by_cohort.then_some("cohort"));
     header.extend(STEP_COLUMNS.split(','));
     header.extend(["interval_low", "interval_high"].iter().filter(|_| response.sampled));
+    if response.steps[0].completions.is_some() {
+        header.push("completions");
+    }
+    let has_lifts = response.segments.iter().flat_map(|segment| &segment.steps).any(|step| step.lift.is_some());
+    if has_lifts {
+        header.extend(["lift", "lift_low", "lift_high", "p_value"]);
+    }
 
     let total = (["total", "cohort"], vec![String::new(); segment_by.len()], &response.steps, &response.cohorts);
     let segments = response.segments.iter().map(|segment| {
@@ -34,13 +41,13 @@ pub fn funnel(segment_by: &[String], response: &Response, out: &mut dyn Write) -
         for (group, cohort, steps) in [(whole, String::new(), steps)].into_iter().chain(cohorts) {
             let group = is_split.then(|| group.to_owned()).into_iter();
             let lead: Vec<_> = group.chain(labels.clone()).chain(by_cohort.then_some(cohort)).collect();
-            rows.extend(steps.iter().map(|step| [lead.clone(), cells(step)].concat()));
+            rows.extend(steps.iter().map(|step| [lead.clone(), cells(step, has_lifts)].concat()));
         }
     }
     write_rows(&header, rows, out)
 }
 
-fn cells(step: &StepRow) -> Vec<String> {
+fn cells(step: &StepRow, has_lifts: bool) -> Vec<String> {
     let decimal = |number: Option<f64>| number.map_or(String::new(), |n| ((n * 1e6).round() / 1e6).to_string());
     let times = step.time_from_previous.as_ref().map(|times| [Some(times.mean_s), times.median_s, times.p90_s]);
     let mut cells = vec![step.step_index.to_string(), step_name(step)];
@@ -49,6 +56,12 @@ fn cells(step: &StepRow) -> Vec<String> {
     cells.extend([step.entries_in_progress, step.entries_dropped].map(|count| count.to_string()));
     cells.extend(times.unwrap_or_default().map(decimal));
     cells.extend(step.interval.iter().flatten().map(i64::to_string));
+    cells.extend(step.completions.map(|count| count.to_string()));
+    if has_lifts {
+        let lift = step.lift.as_deref();
+        let bound = |at: usize| Some(lift?.interval?[at]);
+        cells.extend([lift.and_then(|it| it.relative), bound(0), bound(1), lift.map(|it| it.p_value)].map(decimal));
+    }
     cells
 }
 

@@ -62,17 +62,30 @@ pub struct QuestionArgs {
     /// Count entries through this date, or before this time.
     #[arg(long, value_name = "DATE")]
     to: Option<String>,
-    /// Split by fields of the entry event.
+    /// Split by fields of the entry event. For a later step's field, a trait or buckets, see --segment.
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     segment_by: Vec<String>,
+    /// Split by an object, such as '{"field":"price","buckets":[10,50]}', '{"field":"method","step":2}' or
+    /// '{"trait":"plan"}'. Repeatable.
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Json>(text))]
+    segment: Vec<Json>,
+    /// Compare the other segments with this one.
+    #[arg(long, value_name = "LABEL")]
+    baseline: Vec<String>,
+    /// Count only each user's first entry ever.
+    #[arg(long)]
+    first_entry_only: bool,
+    /// Answer as things stood at this time.
+    #[arg(long, value_name = "TIME")]
+    as_of: Option<String>,
     /// Split by the time of entry.
-    #[arg(long, value_parser = ["entry_date", "entry_hour", "entry_week"])]
+    #[arg(long, value_parser = ["entry_date", "entry_hour", "entry_week", "entry_month"])]
     cohort_by: Option<String>,
     /// A condition on the entry event: plan=pro, plan!=free, price>=10, path~^/shop or agent!~bot. Repeatable.
     #[arg(long, value_name = "CONDITION", value_parser = condition)]
     filter: Vec<Filter>,
     /// What the rates are of [default: users, or as --query says].
-    #[arg(long, value_parser = ["users", "entries"])]
+    #[arg(long, value_parser = ["users", "entries", "completions"])]
     count_by: Option<String>,
     /// Leave out the days whose window is still open.
     #[arg(long)]
@@ -180,9 +193,15 @@ impl QuestionArgs {
             let end = self.to.as_ref().map(through).or(end);
             query.time_range = Some(TimeRange::Between { start, end });
         }
-        if !self.segment_by.is_empty() {
-            query.segment_by = Some(OneOrMany::Many(self.segment_by.iter().map(|name| name.trim().into()).collect()));
+        let parts: Vec<_> = self.segment_by.iter().map(|name| json!(name.trim())).chain(self.segment.clone()).collect();
+        if !parts.is_empty() {
+            query.segment_by = Some(from_json(&parts.into()).context("--segment")?);
         }
+        if !self.baseline.is_empty() {
+            query.baseline = Some(OneOrMany::Many(self.baseline.clone()));
+        }
+        query.first_entry_only |= self.first_entry_only;
+        query.as_of = self.as_of.clone().or(query.as_of.take());
         query.cohort_by = from_json::<Option<_>>(&json!(self.cohort_by))?.or(query.cohort_by);
         query.count_by = from_json::<Option<_>>(&json!(self.count_by))?.unwrap_or(query.count_by);
         query.filters.extend_from_slice(&self.filter);

@@ -16,7 +16,11 @@ const SEGMENTS_SHOWN: usize = 50;
 
 pub fn funnel(funnel: &Funnel, segment_by: &[String], response: &Response, out: &mut dyn Write) -> Result<()> {
     let by_users = response.count_by == CountBy::Users;
-    let (unit, other_unit) = if by_users { ("users", "entries") } else { ("entries", "users") };
+    let (unit, other_unit) = match response.count_by {
+        CountBy::Users => ("users", "entries"),
+        CountBy::Entries => ("entries", "users"),
+        CountBy::Completions => ("completions", "users"),
+    };
     writeln!(out, "{}\n", title(funnel, response))?;
     let mut table = TextTable::new(">", ["#"]);
     table.columns("<<>>>>>", ["step", "", unit, "of first", "of previous", other_unit, "median time"]);
@@ -35,6 +39,8 @@ pub fn funnel(funnel: &Funnel, segment_by: &[String], response: &Response, out: 
     if response.steps.len() > 1 && response.time_to_convert.is_some() {
         writeln!(out, "\nMedian time to convert: {}", median(response.time_to_convert.as_ref()))?;
     }
+
+    lifts(response, out)?;
 
     let breakdown = |heading: &str, groups: &mut dyn Iterator<Item = (String, &[StepRow])>, out: &mut dyn Write| {
         let mut table = TextTable::new("<", [heading]);
@@ -151,4 +157,22 @@ fn median(times: Option<&Times>) -> String {
         whole @ ..86_400 => format!("{}h {:02}m", whole / 3600, whole / 60 % 60),
         whole => format!("{}d {:02}h", whole / 86_400, whole / 3600 % 24),
     }
+}
+
+/// Each segment's lift over the baseline at the last step, if there is a baseline.
+fn lifts(response: &Response, out: &mut dyn Write) -> Result<()> {
+    let signed = |lift: f64| format!("{:+.1}%", lift * 100.0);
+    let mut table = TextTable::new("<>>>", ["against the baseline", "lift", "95% interval", "p-value"]);
+    for segment in response.segments.iter().take(SEGMENTS_SHOWN) {
+        let Some(lift) = segment.steps.last().and_then(|row| row.lift.as_ref()) else { continue };
+        let labels: Vec<_> = segment.labels.values().map(|label| label.as_deref().unwrap_or("(none)")).collect();
+        let interval = lift.interval.map_or(String::new(), |bounds| bounds.map(signed).join(" to "));
+        let relative = lift.relative.map_or(String::new(), signed);
+        table.rows.push(vec![labels.join(", "), relative, interval, format!("{:.4}", lift.p_value)]);
+    }
+    if table.rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    table.write(out)
 }

@@ -179,6 +179,9 @@ impl CellReader<'_> {
             Some(CohortBy::EntryWeek) => {
                 add_day(tally.counts(group(selection.cohort(span, 0))), span.day.monday().max(first_day));
             }
+            Some(CohortBy::EntryMonth) => {
+                add_day(tally.counts(group(selection.cohort(span, 0))), span.day.first_of_month().max(first_day));
+            }
             Some(CohortBy::EntryHour) => {
                 for hour in hours {
                     add_attempts(tally.counts(group(selection.cohort(span, hour))), Some(hour));

@@ -65,8 +65,7 @@ impl Node {
         if query.count_by == CountBy::Entries && (!has_whole_days || query.cohort_by == Some(CohortBy::EntryHour)) {
             response.keep_entries_only(!has_whole_days);
         }
-        response.warnings =
-            survey.catching_up().into_iter().chain(survey.gap(selection.start)).chain(warnings).collect();
+        response.warnings.extend(survey.catching_up().into_iter().chain(survey.gap(selection.start)).chain(warnings));
         Ok(LiveAnswer::Answer(Box::new(response)))
     }
 
