@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    Activation, Count, Roster, Update,
+    ActiveFunnel, ActiveFunnels, CountUpdate, StepCount,
     keys::{KeyNames, yyyymmdd},
 };
 use crate::model::{Funnel, FunnelKey, Millis};
@@ -68,47 +68,47 @@ impl<'a> ChangeSet<'a> {
         Self { names, watermark, changes: Vec::new(), positions: HashMap::default() }
     }
 
-    /// Adds an update that builds on one with the roster `before`, or on nothing.
-    pub fn add(&mut self, partition: u32, update: &'a Update, before: Option<&Arc<Roster>>) {
-        let roster = &update.roster;
-        if !before.is_some_and(|before| Arc::ptr_eq(before, roster)) {
-            self.add_roster(partition, roster, before.map(Arc::as_ref));
+    /// Adds an update that builds on one with the funnels `before`, or on nothing.
+    pub fn add(&mut self, partition: u32, update: &'a CountUpdate, before: Option<&Arc<ActiveFunnels>>) {
+        let active = &update.active;
+        if !before.is_some_and(|before| Arc::ptr_eq(before, active)) {
+            self.add_funnels(partition, active, before.map(Arc::as_ref));
         }
         for cell in &update.cells {
-            let change = self.change_of(&roster.funnels[cell.funnel as usize].funnel, roster.revision);
+            let change = self.change_of(&active.funnels[cell.funnel as usize].funnel, active.revision);
             change.include(partition);
             change.days.entry(yyyymmdd(cell.day)).or_default().insert(partition, json_list(&cell.steps));
         }
     }
 
-    fn add_roster(&mut self, partition: u32, roster: &'a Roster, before: Option<&Roster>) {
-        let known: HashMap<&FunnelKey, &Activation> =
+    fn add_funnels(&mut self, partition: u32, active: &'a ActiveFunnels, before: Option<&ActiveFunnels>) {
+        let known: HashMap<&FunnelKey, &ActiveFunnel> =
             before.iter().flat_map(|before| &before.funnels).map(|known| (&known.funnel.key, known)).collect();
         // A revision that this partition never saw may have had another version, which cleared its counts.
-        let has_skipped_a_revision = before.is_some_and(|before| roster.revision > before.revision + 1);
-        for Activation { funnel, id, live_since } in &roster.funnels {
-            let same = |known: &&Activation| {
+        let has_skipped_a_revision = before.is_some_and(|before| active.revision > before.revision + 1);
+        for ActiveFunnel { funnel, id, live_since } in &active.funnels {
+            let same = |known: &&ActiveFunnel| {
                 (known.id, known.funnel.version, known.live_since) == (*id, funnel.version, *live_since)
             };
             if !known.get(&funnel.key).is_some_and(same) {
-                let change = self.change_of(funnel, roster.revision);
+                let change = self.change_of(funnel, active.revision);
                 change.include(partition);
                 change.replace.insert(partition, first_day_after(funnel, *live_since));
             } else if has_skipped_a_revision {
-                self.change_of(funnel, roster.revision).include(partition);
+                self.change_of(funnel, active.revision).include(partition);
             }
         }
     }
 
     /// Removes the days that have expired since the watermark was `before`.
     /// Gives the watermark at which the next one will.
-    pub fn remove_expired_days(&mut self, roster: &'a Roster, before: Option<Millis>) -> Millis {
+    pub fn remove_expired_days(&mut self, active: &'a ActiveFunnels, before: Option<Millis>) -> Millis {
         let mut next = Millis::MAX;
-        for Activation { funnel, .. } in &roster.funnels {
+        for ActiveFunnel { funnel, .. } in &active.funnels {
             let oldest_day = funnel.calendar.span_at(self.watermark.unwrap_or(Millis::MIN));
             if before.is_none_or(|before| before < oldest_day.start) {
                 // Even an empty change carries the funnel's new floor.
-                self.change_of(funnel, roster.revision);
+                self.change_of(funnel, active.revision);
             }
             next = next.min(oldest_day.end);
         }
@@ -146,7 +146,7 @@ fn first_day_after(funnel: &Funnel, time: Option<Millis>) -> i32 {
     time.map_or(0, |time| yyyymmdd(funnel.calendar.first_day_after(time)))
 }
 
-fn json_list(steps: &[Count]) -> String {
+fn json_list(steps: &[StepCount]) -> String {
     let counts: Vec<u64> = steps.iter().flat_map(|count| [count.entries, count.users]).collect();
     serde_json::to_string(&counts).expect("numbers serialize")
 }

@@ -13,11 +13,11 @@ use redis::{
 const ALL_SLOTS: RangeInclusive<u16> = 0..=16_383;
 
 #[async_trait]
-pub trait Connection: Send + Sync {
+pub trait RedisConnection: Send + Sync {
     async fn send(&self, command: Cmd) -> RedisResult<Value>;
 
     /// Whether a script may touch only the keys that it declares, all of one slot.
-    fn is_cluster(&self) -> bool {
+    fn confines_scripts(&self) -> bool {
         false
     }
 
@@ -32,7 +32,7 @@ pub trait Connection: Send + Sync {
     }
 }
 
-impl dyn Connection + '_ {
+impl dyn RedisConnection + '_ {
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
         parse(self.send(command.clone()).await?)
     }
@@ -43,7 +43,7 @@ pub(super) fn parse<T: FromRedisValue>(reply: Value) -> RedisResult<T> {
 }
 
 #[async_trait]
-impl Connection for MultiplexedConnection {
+impl RedisConnection for MultiplexedConnection {
     async fn send(&self, command: Cmd) -> RedisResult<Value> {
         command.query_async(&mut self.clone()).await
     }
@@ -53,23 +53,23 @@ impl Connection for MultiplexedConnection {
 pub(super) struct StrictConnection(pub MultiplexedConnection);
 
 #[async_trait]
-impl Connection for StrictConnection {
+impl RedisConnection for StrictConnection {
     async fn send(&self, command: Cmd) -> RedisResult<Value> {
         self.0.send(command).await
     }
 
-    fn is_cluster(&self) -> bool {
+    fn confines_scripts(&self) -> bool {
         true
     }
 }
 
 #[async_trait]
-impl Connection for ClusterConnection {
+impl RedisConnection for ClusterConnection {
     async fn send(&self, command: Cmd) -> RedisResult<Value> {
         command.query_async(&mut self.clone()).await
     }
 
-    fn is_cluster(&self) -> bool {
+    fn confines_scripts(&self) -> bool {
         true
     }
 
@@ -104,7 +104,7 @@ impl LuaScript {
 
     pub async fn run<T: FromRedisValue>(
         &self,
-        redis: &dyn Connection,
+        redis: &dyn RedisConnection,
         keys: &[String],
         arguments: impl ToRedisArgs,
     ) -> RedisResult<T> {

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 
-use super::{Connection, Roster, changes::FunnelChange, keys::KeyNames, totals::TotalsWriter};
+use super::{ActiveFunnels, RedisConnection, changes::FunnelChange, keys::KeyNames, totals::TotalsWriter};
 
 const FUNNELS_PER_COMMAND: usize = 2000;
 
@@ -15,32 +15,42 @@ const FUNNELS_PER_COMMAND: usize = 2000;
 pub struct FunnelIndex {
     /// The revisions whose funnels Redis is known to list.
     revisions: BTreeSet<u64>,
-    newest: Arc<Roster>,
+    newest: Arc<ActiveFunnels>,
 }
 
 impl FunnelIndex {
-    /// Lists a roster's funnels. Call it before any of them is written.
-    pub async fn add(&mut self, redis: &dyn Connection, names: &KeyNames, roster: &Arc<Roster>) -> Result<()> {
-        if self.revisions.contains(&roster.revision) {
+    /// Lists one revision's funnels. Call it before any of them is written.
+    pub async fn add(
+        &mut self,
+        redis: &dyn RedisConnection,
+        names: &KeyNames,
+        active: &Arc<ActiveFunnels>,
+    ) -> Result<()> {
+        if self.revisions.contains(&active.revision) {
             return Ok(());
         }
-        for funnels in roster.funnels.chunks(FUNNELS_PER_COMMAND) {
+        for funnels in active.funnels.chunks(FUNNELS_PER_COMMAND) {
             let mut add = redis::cmd("ZADD");
             add.arg(names.funnel_index()).arg("GT");
-            for active in funnels {
-                add.arg(roster.revision + 1).arg(names.funnel(&active.funnel.key));
+            for entry in funnels {
+                add.arg(active.revision + 1).arg(names.funnel(&entry.funnel.key));
             }
             redis.query::<()>(&add).await?;
         }
-        self.revisions.insert(roster.revision);
-        if roster.revision > self.newest.revision {
-            self.newest = Arc::clone(roster);
+        self.revisions.insert(active.revision);
+        if active.revision > self.newest.revision {
+            self.newest = Arc::clone(active);
         }
         Ok(())
     }
 
     /// Removes the keys of the funnels that only revisions before the newest have.
-    pub async fn remove_deleted(&self, redis: &dyn Connection, names: &KeyNames, writer: &TotalsWriter) -> Result<()> {
+    pub async fn remove_deleted(
+        &self,
+        redis: &dyn RedisConnection,
+        names: &KeyNames,
+        writer: &TotalsWriter,
+    ) -> Result<()> {
         let revision = self.newest.revision;
         let on_older = |command| redis::cmd(command).arg(names.funnel_index()).arg(0).arg(revision).clone();
         let mut deleted: BTreeSet<String> = redis.query(&on_older("ZRANGEBYSCORE")).await?;

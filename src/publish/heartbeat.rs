@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use redis::{RedisResult, cluster_routing::Slot};
 
-use super::{Connection, keys::KeyNames};
+use super::{RedisConnection, keys::KeyNames};
 
 const LIFETIME_SECONDS: u32 = 120;
 
@@ -23,7 +23,7 @@ impl Heartbeat {
     }
 
     /// Whether every primary still held the last beat.
-    pub async fn beat(&mut self, redis: &dyn Connection, names: &KeyNames) -> RedisResult<bool> {
+    pub async fn beat(&mut self, redis: &dyn RedisConnection, names: &KeyNames) -> RedisResult<bool> {
         let mut before = std::mem::take(&mut self.keys);
         let expected = self.count;
         let mut is_intact = true;

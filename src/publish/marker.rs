@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    Connection,
+    RedisConnection,
     connection::{LuaScript, parse},
     keys::KeyNames,
 };
@@ -61,7 +61,7 @@ impl PrefixMarker {
     }
 
     /// Checks, once, that the prefix is ours to write. The store remembers that it is, since a wipe takes the marker.
-    pub async fn check_prefix(&mut self, redis: &dyn Connection) -> Result<()> {
+    pub async fn check_prefix(&mut self, redis: &dyn RedisConnection) -> Result<()> {
         if self.is_checked {
             return Ok(());
         }
@@ -89,7 +89,7 @@ impl PrefixMarker {
         Ok(())
     }
 
-    pub async fn claim(&mut self, redis: &dyn Connection, claims: &[OffsetClaim]) -> Result<ClaimReply> {
+    pub async fn claim(&mut self, redis: &dyn RedisConnection, claims: &[OffsetClaim]) -> Result<ClaimReply> {
         let keys = [self.names.marker(), self.names.funnel_index()];
         let ours = self.store.generation();
         loop {
@@ -109,7 +109,7 @@ impl PrefixMarker {
         }
     }
 
-    pub async fn ask_for_repair(&self, redis: &dyn Connection) -> RedisResult<()> {
+    pub async fn ask_for_repair(&self, redis: &dyn RedisConnection) -> RedisResult<()> {
         redis.query(redis::cmd("HINCRBY").arg(self.names.marker()).arg("repairs").arg(1)).await
     }
 
@@ -122,7 +122,7 @@ impl PrefixMarker {
     }
 }
 
-async fn any_key(redis: &dyn Connection, prefix: &str) -> RedisResult<Option<String>> {
+async fn any_key(redis: &dyn RedisConnection, prefix: &str) -> RedisResult<Option<String>> {
     for slots in redis.shards().await? {
         let mut cursor = 0;
         loop {

@@ -11,14 +11,14 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::schedule::{HEARTBEAT, PublishDemand, RoundSchedule};
 use super::server::RedisServer;
-use super::{Connection, Copier, Source, metrics};
+use super::{CountSource, RedisConnection, RedisSync, metrics};
 use crate::store::{Epoch, Refusal};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct AttachedPartition {
     pub epoch: Epoch,
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn CountSource>,
     /// The offset up to which Redis shows the partition.
     pub shown: Option<i64>,
 }
@@ -30,10 +30,10 @@ pub type FlushRequest = oneshot::Sender<()>;
 
 pub struct PublishLoop {
     server: RedisServer,
-    connection: Option<Box<dyn Connection>>,
-    copier: Copier,
+    connection: Option<Box<dyn RedisConnection>>,
+    sync: RedisSync,
     partitions: AttachedPartitions,
-    /// The partitions that the copier has been given. It follows `partitions` at the start of each round.
+    /// The partitions that `sync` has been given. It follows `partitions` at the start of each round.
     given: BTreeMap<u32, Epoch>,
     /// When the present outage was last logged.
     warned_at: Option<Instant>,
@@ -41,8 +41,8 @@ pub struct PublishLoop {
 
 impl PublishLoop {
     /// Runs a first round, so that wrong credentials or someone else's prefix stop the start.
-    pub async fn start(server: RedisServer, copier: Copier, partitions: AttachedPartitions) -> Result<Self> {
-        let mut this = Self { server, connection: None, copier, partitions, given: BTreeMap::new(), warned_at: None };
+    pub async fn start(server: RedisServer, sync: RedisSync, partitions: AttachedPartitions) -> Result<Self> {
+        let mut this = Self { server, connection: None, sync, partitions, given: BTreeMap::new(), warned_at: None };
         if let Err(error) = this.round(false).await {
             if Refusal::is_cause_of(&error) || error.downcast_ref().is_some_and(is_denial) {
                 return Err(error.context(format!("cannot publish to Redis at {}", this.server.name)));
@@ -95,10 +95,10 @@ impl PublishLoop {
     async fn round(&mut self, audit: bool) -> Result<usize> {
         self.follow_attachments();
         let _timer = metrics::ROUND_SECONDS.start_timer();
-        let outcome = self.connect_and_copy(audit).await;
+        let outcome = self.connect_and_sync(audit).await;
         for (number, attached) in self.partitions.lock().iter_mut() {
             // A partition that was attached anew during the round is not the one that was published.
-            attached.shown = self.copier.shown(*number).filter(|_| self.given.get(number) == Some(&attached.epoch));
+            attached.shown = self.sync.shown(*number).filter(|_| self.given.get(number) == Some(&attached.epoch));
         }
         metrics::UP.set(outcome.is_ok().into());
         if outcome.is_ok() && self.warned_at.take().is_some() {
@@ -107,12 +107,12 @@ impl PublishLoop {
         outcome
     }
 
-    async fn connect_and_copy(&mut self, audit: bool) -> Result<usize> {
+    async fn connect_and_sync(&mut self, audit: bool) -> Result<usize> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.server.connect().await?,
         };
-        let cells = self.copier.round(connection.as_ref(), audit).await?;
+        let cells = self.sync.round(connection.as_ref(), audit).await?;
         // The connection is kept only after a success: a new one finds the new primary.
         self.connection = Some(connection);
         Ok(cells)
@@ -121,11 +121,11 @@ impl PublishLoop {
     fn follow_attachments(&mut self) {
         let partitions = self.partitions.lock();
         for (number, _) in self.given.extract_if(.., |number, _| !partitions.contains_key(number)) {
-            self.copier.detach(number);
+            self.sync.detach(number);
         }
         for (&number, attached) in partitions.iter() {
             if self.given.insert(number, attached.epoch) != Some(attached.epoch) {
-                self.copier.attach(number, attached.epoch, Arc::clone(&attached.source));
+                self.sync.attach(number, attached.epoch, Arc::clone(&attached.source));
             }
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::publish_loop::{AttachedPartition, AttachedPartitions, FlushRequest, PublishLoop};
 use super::server::RedisServer;
-use super::{Copier, Settings, Source, metrics};
+use super::{CountSource, RedisSync, Settings, metrics};
 use crate::store::{Epoch, Refusal, Store};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,16 +31,16 @@ impl Publisher {
         metrics::register();
         let server = RedisServer::new(url, settings)?;
         tracing::info!("counts go to Redis at {}, under the prefix {:?}", server.name, settings.prefix);
-        let copier = Copier::new(&settings.prefix, &server.name, store)?;
+        let sync = RedisSync::new(&settings.prefix, &server.name, store)?;
         let partitions = AttachedPartitions::default();
-        let publish_loop = PublishLoop::start(server, copier, partitions.clone()).await?;
+        let publish_loop = PublishLoop::start(server, sync, partitions.clone()).await?;
         let (flushes, flush_requests) = mpsc::channel(1);
         let (refuse, refusal) = watch::channel(None);
         tokio::spawn(async move { refuse.send_replace(publish_loop.run(flush_requests).await) });
         Ok(Self(Some(LoopHandle { partitions, flushes, refusal })))
     }
 
-    pub fn attach(&self, partition: u32, epoch: Epoch, source: Arc<dyn Source>) {
+    pub fn attach(&self, partition: u32, epoch: Epoch, source: Arc<dyn CountSource>) {
         if let Some(handle) = &self.0 {
             handle.partitions.lock().insert(partition, AttachedPartition { epoch, source, shown: None });
         }

@@ -12,7 +12,7 @@ use redis::{
 
 use super::connection::StrictConnection;
 use super::keys::KeyNames;
-use super::{Connection, Settings, probe};
+use super::{RedisConnection, Settings, probe};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Far above any script's time: a timeout means publishing everything again.
@@ -42,7 +42,7 @@ impl RedisServer {
         Ok(Self { name, client, names: KeyNames::new(&settings.prefix)? })
     }
 
-    pub async fn connect(&mut self) -> RedisResult<Box<dyn Connection>> {
+    pub async fn connect(&mut self) -> RedisResult<Box<dyn RedisConnection>> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(REPLY_TIMEOUT));

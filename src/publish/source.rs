@@ -5,17 +5,17 @@ use std::sync::Arc;
 use crate::model::{Day, Funnel, Millis};
 
 /// One partition's per-step, per-date counts.
-pub trait Source: Send + Sync {
+pub trait CountSource: Send + Sync {
     /// Called several times a second, so it must not wait.
-    fn position(&self) -> Position;
+    fn position(&self) -> ReadPosition;
 
     /// The cells that changed since the last call, or all of them if `whole`. It may block, and is cheap when
     /// nothing changed. None if the partition is gone.
-    fn counts(&self, whole: bool) -> Option<Update>;
+    fn counts(&self, whole: bool) -> Option<CountUpdate>;
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Position {
+pub struct ReadPosition {
     /// The first offset not yet reflected in the counts.
     pub next_offset: i64,
     /// Whether the log has been read to its end.
@@ -24,27 +24,27 @@ pub struct Position {
 
 /// Absolute counts, all as of one offset.
 #[derive(Debug, Clone)]
-pub struct Update {
+pub struct CountUpdate {
     pub next_offset: i64,
     /// None before the partition's first event.
     pub watermark: Option<Millis>,
     /// The same `Arc` until the definitions change.
-    pub roster: Arc<Roster>,
+    pub active: Arc<ActiveFunnels>,
     /// In any order. A cell that fell back to zero is a change too.
-    pub cells: Vec<Cell>,
+    pub cells: Vec<DayCounts>,
 }
 
 /// The funnels that a partition counts.
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct ActiveFunnels {
     /// The number of the definitions document that these come from; it rises with each edit.
     pub revision: u64,
-    pub funnels: Vec<Activation>,
+    pub funnels: Vec<ActiveFunnel>,
 }
 
 /// One version of a funnel, from when it went live in a partition.
 #[derive(Debug, Clone)]
-pub struct Activation {
+pub struct ActiveFunnel {
     pub funnel: Arc<Funnel>,
     /// It differs from the id of the funnel's activation before, whose cells are gone.
     pub id: u64,
@@ -54,16 +54,16 @@ pub struct Activation {
 
 /// The entries of one day.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Cell {
-    /// An index into the roster's funnels.
+pub struct DayCounts {
+    /// An index into the active funnels.
     pub funnel: u32,
     pub day: Day,
     /// One for each step.
-    pub steps: Vec<Count>,
+    pub steps: Vec<StepCount>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Count {
+pub struct StepCount {
     pub entries: u64,
     pub users: u64,
 }

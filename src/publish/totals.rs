@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use redis::RedisResult;
 use serde::Serialize;
 
-use super::{Connection, changes::FunnelChange, connection::LuaScript, keys};
+use super::{RedisConnection, changes::FunnelChange, connection::LuaScript, keys};
 use crate::store::{Epoch, Generation, failpoint};
 
 static TOTALS: LazyLock<LuaScript> = LazyLock::new(|| LuaScript::new(include_str!("lua/totals.lua")));
@@ -52,7 +52,7 @@ struct StampedWrite {
 
 impl TotalsWriter {
     /// `false` if Redis has lost counts that a change builds on.
-    pub async fn apply(&self, redis: &dyn Connection, mut changes: &[FunnelChange]) -> Result<bool> {
+    pub async fn apply(&self, redis: &dyn RedisConnection, mut changes: &[FunnelChange]) -> Result<bool> {
         let shared = serde_json::to_string(self)?;
         let mut is_intact = true;
         while !changes.is_empty() {
@@ -81,7 +81,7 @@ fn batch_length(changes: &[FunnelChange]) -> usize {
     changes.len()
 }
 
-async fn run_script(redis: &dyn Connection, shared: &str, changes: &[FunnelChange]) -> Result<ScriptReply> {
+async fn run_script(redis: &dyn RedisConnection, shared: &str, changes: &[FunnelChange]) -> Result<ScriptReply> {
     let keys: Vec<String> = changes.iter().map(|change| keys::parts(&change.name)).collect();
     let changes = changes.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     let (found_loss, writes): (bool, Vec<_>) = TOTALS.run(redis, &keys, (shared, changes)).await?;
@@ -108,13 +108,13 @@ impl StampedWrite {
         }
     }
 
-    async fn send(self, redis: &dyn Connection) -> RedisResult<()> {
+    async fn send(self, redis: &dyn RedisConnection) -> RedisResult<()> {
         let stamp_key = keys::stamp(&self.key);
         STAMPED.run(redis, &[self.key, stamp_key], (self.stamp, self.value)).await
     }
 }
 
-async fn write_stamped(redis: &dyn Connection, mut writes: Vec<StampedWrite>) -> RedisResult<()> {
+async fn write_stamped(redis: &dyn RedisConnection, mut writes: Vec<StampedWrite>) -> RedisResult<()> {
     // Of a key's writes only the last is made. The sort is stable, so among equal stamps the script's order holds.
     writes.sort_by_key(|write| write.stamp);
     let last: BTreeMap<String, StampedWrite> = writes.into_iter().map(|write| (write.key.clone(), write)).collect();

@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use funneld::publish::Connection;
+use funneld::publish::RedisConnection;
 use futures::{
     StreamExt, TryStreamExt,
     channel::oneshot,
@@ -160,7 +160,7 @@ impl ObjectStore for Network {
 }
 
 #[async_trait]
-impl Connection for Network {
+impl RedisConnection for Network {
     async fn send(&self, command: Cmd) -> RedisResult<Value> {
         let first_key = command.args_iter().nth(3);
         let publishes = matches!(first_key, Some(Arg::Simple(key)) if key.starts_with(b"funnel:default:"));
@@ -174,7 +174,7 @@ impl Connection for Network {
         Err((ErrorKind::Server(ServerErrorKind::TryAgain), "simulated").into())
     }
 
-    fn is_cluster(&self) -> bool {
+    fn confines_scripts(&self) -> bool {
         self.servers.cluster
     }
 }

@@ -14,7 +14,7 @@ use funneld::live::{Budget, Homes, Input, InputKind, PartitionConfig, Partitione
 use funneld::matching::Plan;
 use funneld::model::{DAY, HOUR, Millis};
 use funneld::node::{Outbox, Steps, Task, WorkerTools};
-use funneld::publish::{Copier, Position, Source, Update};
+use funneld::publish::{CountSource, CountUpdate, ReadPosition, RedisSync};
 use funneld::store::{Refusal, Store};
 use tokio_util::sync::CancellationToken;
 
@@ -218,21 +218,21 @@ impl Pod {
     }
 
     pub async fn run_publisher(self: Rc<Self>, network: Network) {
-        let mut copier = Copier::new("funnel", "simulated", &open_store(&network).await).unwrap();
+        let mut sync = RedisSync::new("funnel", "simulated", &open_store(&network).await).unwrap();
         let mut attached = BTreeMap::new();
         loop {
             network.turn("idle").await;
             for number in 0..PARTITIONS {
                 match self.tasks.borrow().get(&number) {
                     Some(task) if attached.insert(number, task.epoch) != Some(task.epoch) => {
-                        copier.attach(number, task.epoch, Arc::new(Weighted(task.clone())));
+                        sync.attach(number, task.epoch, Arc::new(Weighted(task.clone())));
                     }
                     Some(_) => {}
-                    None => copier.detach(number),
+                    None => sync.detach(number),
                 }
             }
             // No audits: they would mend what the protocol itself got wrong.
-            if passing(copier.round(&network, false).await).is_some() {
+            if passing(sync.round(&network, false).await).is_some() {
                 self.rounds.set(self.rounds.get() + 1);
             }
         }
@@ -242,15 +242,15 @@ impl Pod {
 /// A task whose counts are multiplied by their variant's weight.
 struct Weighted(Arc<Task>);
 
-impl Source for Weighted {
-    fn position(&self) -> Position {
+impl CountSource for Weighted {
+    fn position(&self) -> ReadPosition {
         self.0.position()
     }
 
-    fn counts(&self, whole: bool) -> Option<Update> {
+    fn counts(&self, whole: bool) -> Option<CountUpdate> {
         let mut update = self.0.counts(whole)?;
         for cell in &mut update.cells {
-            let version = update.roster.funnels[cell.funnel as usize].funnel.version;
+            let version = update.active.funnels[cell.funnel as usize].funnel.version;
             let weight = VARIANTS.iter().find(|variant| variant.funnel.version == version).unwrap().weight;
             for count in &mut cell.steps {
                 count.entries *= weight;

@@ -15,7 +15,7 @@ use crate::kafka::DeliveryTracker;
 use crate::live::{InputKind, InputProgress, Partition, PartitionConfig, Progress};
 use crate::matching::Plan;
 use crate::model::Millis;
-use crate::publish::Roster;
+use crate::publish::ActiveFunnels;
 use crate::store::{Epoch, Manifest, Refusal};
 
 /// What a worker holds while it reads a partition's records, and a checkpoint or a query holds for a moment.
@@ -23,7 +23,7 @@ pub struct TaskState {
     pub partition: Partition,
     pub history: history::Writer,
     /// What the publisher was last told of the funnels.
-    pub(super) roster: Option<Arc<Roster>>,
+    pub(super) active_funnels: Option<Arc<ActiveFunnels>>,
 }
 
 /// Inputs for a partition to open, each at the offset to begin from.
@@ -104,7 +104,7 @@ impl Task {
         };
         task.follow(&partition);
         task.note_checkpoint(partition.progress());
-        *task.state.lock() = Some(TaskState { partition, history, roster: None });
+        *task.state.lock() = Some(TaskState { partition, history, active_funnels: None });
         task
     }
 

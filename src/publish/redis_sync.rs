@@ -14,7 +14,7 @@ use super::heartbeat::Heartbeat;
 use super::keys::KeyNames;
 use super::marker::{OffsetClaim, PrefixMarker};
 use super::totals::TotalsWriter;
-use super::{Connection, Roster, Source, Update, metrics};
+use super::{ActiveFunnels, CountSource, CountUpdate, RedisConnection, metrics};
 use crate::model::Millis;
 use crate::store::{Epoch, Store, failpoint};
 
@@ -26,7 +26,7 @@ const ROUNDS_BEFORE_FORCING: u32 = 60;
 
 struct SyncedPartition {
     epoch: Epoch,
-    source: Arc<dyn Source>,
+    source: Arc<dyn CountSource>,
     /// Whether its last claim was granted.
     is_granted: bool,
     /// The rounds in a row that it has waited for that at its log's end.
@@ -37,7 +37,7 @@ struct SyncedPartition {
 
 struct Published {
     next_offset: i64,
-    roster: Arc<Roster>,
+    active: Arc<ActiveFunnels>,
 }
 
 /// How far days that are no longer live have been removed, in watermarks.
@@ -48,7 +48,7 @@ struct DayRemoval {
 }
 
 /// Copies the counts of one process's partitions to Redis.
-pub struct Copier {
+pub struct RedisSync {
     names: KeyNames,
     store: Store,
     marker: PrefixMarker,
@@ -64,7 +64,7 @@ pub struct Copier {
     audits: usize,
 }
 
-impl Copier {
+impl RedisSync {
     /// `server` names Redis in messages, and in the store's record of the prefixes that are its own.
     pub fn new(prefix: &str, server: &str, store: &Store) -> Result<Self> {
         let names = KeyNames::new(prefix)?;
@@ -82,7 +82,7 @@ impl Copier {
         })
     }
 
-    pub fn attach(&mut self, partition: u32, epoch: Epoch, source: Arc<dyn Source>) {
+    pub fn attach(&mut self, partition: u32, epoch: Epoch, source: Arc<dyn CountSource>) {
         let waiting = SyncedPartition { epoch, source, is_granted: false, rounds_waited_at_end: 0, published: None };
         self.partitions.insert(partition, waiting);
     }
@@ -98,7 +98,7 @@ impl Copier {
 
     /// Publishes what has changed, or everything if Redis has lost something, and gives the work done in cells.
     /// With `audit` it also rewrites one funnel's keys, in turn, which mends a key that was evicted or overwritten.
-    pub async fn round(&mut self, redis: &dyn Connection, audit: bool) -> Result<usize> {
+    pub async fn round(&mut self, redis: &dyn RedisConnection, audit: bool) -> Result<usize> {
         let outcome = self.try_round(redis, audit).await;
         if outcome.is_err() {
             // The partitions have handed over changes that may not have reached Redis.
@@ -107,7 +107,7 @@ impl Copier {
         outcome
     }
 
-    async fn try_round(&mut self, redis: &dyn Connection, audit: bool) -> Result<usize> {
+    async fn try_round(&mut self, redis: &dyn RedisConnection, audit: bool) -> Result<usize> {
         self.marker.check_prefix(redis).await?;
         self.beat(redis).await?;
         self.claim_waiting(redis).await?;
@@ -126,7 +126,7 @@ impl Copier {
         Ok(cells)
     }
 
-    async fn beat(&mut self, redis: &dyn Connection) -> Result<()> {
+    async fn beat(&mut self, redis: &dyn RedisConnection) -> Result<()> {
         if !self.heartbeat.beat(redis, &self.names).await? {
             self.repair("Redis was wiped or rolled back");
         }
@@ -134,7 +134,7 @@ impl Copier {
     }
 
     /// Claims the partitions that have no grant yet, and learns of losses that other processes have found.
-    async fn claim_waiting(&mut self, redis: &dyn Connection) -> Result<()> {
+    async fn claim_waiting(&mut self, redis: &dyn RedisConnection) -> Result<()> {
         let mut claims = Vec::new();
         for (&number, partition) in self.partitions.iter_mut().filter(|(_, partition)| !partition.is_granted) {
             let position = partition.source.position();
@@ -153,14 +153,14 @@ impl Copier {
         if repairs_before.is_some_and(|before| before != reply.repairs) {
             self.repair("a funnel's counts went missing from Redis");
         }
-        if self.newest_roster().is_some_and(|roster| reply.indexed_funnels < roster.funnels.len()) {
+        if self.newest_funnels().is_some_and(|active| reply.indexed_funnels < active.funnels.len()) {
             self.index = FunnelIndex::default();
         }
         Ok(())
     }
 
     /// Takes one batch of partitions off the front of `remaining`, and gives their updates.
-    async fn take_updates(&self, remaining: &mut Vec<u32>) -> Result<Vec<(u32, Update)>> {
+    async fn take_updates(&self, remaining: &mut Vec<u32>) -> Result<Vec<(u32, CountUpdate)>> {
         let mut candidates = Vec::new();
         for &number in remaining.iter().take(BATCH_PARTITIONS) {
             let partition = &self.partitions[&number];
@@ -187,8 +187,13 @@ impl Copier {
         Ok(updates)
     }
 
-    async fn publish(&mut self, redis: &dyn Connection, updates: &[(u32, Update)], audit: bool) -> Result<usize> {
-        let claim = |(partition, update): &(u32, Update)| OffsetClaim {
+    async fn publish(
+        &mut self,
+        redis: &dyn RedisConnection,
+        updates: &[(u32, CountUpdate)],
+        audit: bool,
+    ) -> Result<usize> {
+        let claim = |(partition, update): &(u32, CountUpdate)| OffsetClaim {
             partition: *partition,
             epoch: self.partitions[partition].epoch,
             next_offset: update.next_offset,
@@ -203,22 +208,22 @@ impl Copier {
         let names = self.names.clone();
         let mut changes = ChangeSet::new(&names, reply.watermark);
         for ((number, update), _) in updates.iter().zip(&reply.granted).filter(|(_, granted)| **granted) {
-            let roster = &update.roster;
-            self.index.add(redis, &names, roster).await?;
-            let roster_before = self.note_published(*number, update);
-            changes.add(*number, update, roster_before.as_ref());
+            let active = &update.active;
+            self.index.add(redis, &names, active).await?;
+            let active_before = self.note_published(*number, update);
+            changes.add(*number, update, active_before.as_ref());
             // One partition's owner audits for all.
-            if audit && *number == 0 && !roster.funnels.is_empty() {
+            if audit && *number == 0 && !active.funnels.is_empty() {
                 self.audits += 1;
-                changes.audit(0, &roster.funnels[self.audits % roster.funnels.len()].funnel, roster.revision);
+                changes.audit(0, &active.funnels[self.audits % active.funnels.len()].funnel, active.revision);
             }
         }
-        let newest = self.newest_roster();
-        if let Some(roster) = &newest
+        let newest = self.newest_funnels();
+        if let Some(active) = &newest
             && let Some(watermark) = reply.watermark
             && self.day_removal.is_none_or(|removal| watermark >= removal.due_at)
         {
-            let due_at = changes.remove_expired_days(roster, self.day_removal.map(|removal| removal.done_at));
+            let due_at = changes.remove_expired_days(active, self.day_removal.map(|removal| removal.done_at));
             self.day_removal = Some(DayRemoval { done_at: watermark, due_at });
         }
 
@@ -242,12 +247,12 @@ impl Copier {
         }
     }
 
-    /// Gives the roster that the partition was published with before.
-    fn note_published(&mut self, number: u32, update: &Update) -> Option<Arc<Roster>> {
+    /// Gives the funnels that the partition was published with before.
+    fn note_published(&mut self, number: u32, update: &CountUpdate) -> Option<Arc<ActiveFunnels>> {
         let partition = self.partitions.get_mut(&number).expect("updates are of attached partitions");
-        let published = Published { next_offset: update.next_offset, roster: Arc::clone(&update.roster) };
-        let before = partition.published.replace(published).map(|before| before.roster);
-        if before.as_ref().is_none_or(|before| before.revision != update.roster.revision)
+        let published = Published { next_offset: update.next_offset, active: Arc::clone(&update.active) };
+        let before = partition.published.replace(published).map(|before| before.active);
+        if before.as_ref().is_none_or(|before| before.revision != update.active.revision)
             && let Some(removal) = &mut self.day_removal
         {
             // A new funnel may have another time zone, whose day ends sooner.
@@ -256,18 +261,18 @@ impl Copier {
         before
     }
 
-    fn newest_roster(&self) -> Option<Arc<Roster>> {
-        let rosters = self.partitions.values().filter_map(|partition| Some(&partition.published.as_ref()?.roster));
-        rosters.max_by_key(|roster| roster.revision).cloned()
+    fn newest_funnels(&self) -> Option<Arc<ActiveFunnels>> {
+        let published = self.partitions.values().filter_map(|partition| Some(&partition.published.as_ref()?.active));
+        published.max_by_key(|active| active.revision).cloned()
     }
 
-    fn writer(&self, redis: &dyn Connection) -> TotalsWriter {
+    fn writer(&self, redis: &dyn RedisConnection) -> TotalsWriter {
         TotalsWriter {
             generation: self.store.generation(),
             partitions: self.store.partitions(),
             epochs: self.partitions.iter().map(|(&number, partition)| (number, partition.epoch)).collect(),
             round: self.batches,
-            declared_keys_only: redis.is_cluster(),
+            declared_keys_only: redis.confines_scripts(),
             funnel_index: self.names.funnel_index(),
         }
     }
