@@ -70,8 +70,8 @@ impl RollupQuery {
         }
         let mut required = Vec::new();
         for filter in &query.filters {
-            let text = filter.value.as_str().filter(|_| filter.op == Op::Eq);
-            let problem = || format!("the filter on {:?} is not `eq` with a string", filter.field);
+            let text = filter.value.as_str().filter(|_| filter.op == Op::Eq && !filter.ignore_case);
+            let problem = || format!("the filter on {:?} is not `eq` with a string, in its exact case", filter.field);
             required.push((&filter.field, text.ok_or_else(problem)?));
         }
         let mut selectors = vec![LabelSelector::new(funnel, &required, &[])?];

@@ -4,7 +4,7 @@ use std::{cmp::Ordering, sync::Arc};
 
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 use utoipa::ToSchema;
 
 use super::invalid::{Invalid, at_most};
@@ -32,6 +32,9 @@ pub struct Filter {
     /// A string, number or boolean; a list of them for `in` and `not_in`; nothing for `exists` and `not_exists`.
     #[serde(default, skip_serializing_if = "Json::is_null")]
     pub value: Json,
+    /// Compares strings in any letter case.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_case: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -60,6 +63,8 @@ pub enum Op {
 pub struct Test {
     comparison: Comparison,
     negated: bool,
+    /// The comparison has its strings in lower case, and is to be given texts so.
+    lower_case: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -93,17 +98,22 @@ impl Filter {
             Op::Gte => Comparison::Ordered(self.number()?, Ordering::is_ge),
             Op::Lt => Comparison::Ordered(self.number()?, Ordering::is_lt),
             Op::Lte => Comparison::Ordered(self.number()?, Ordering::is_le),
-            Op::Contains | Op::NotContains => Comparison::Contains(self.text()?),
-            Op::StartsWith => Comparison::StartsWith(self.text()?),
-            Op::EndsWith => Comparison::EndsWith(self.text()?),
+            Op::Contains | Op::NotContains => Comparison::Contains(self.cased(&self.text()?)),
+            Op::StartsWith => Comparison::StartsWith(self.cased(&self.text()?)),
+            Op::EndsWith => Comparison::EndsWith(self.cased(&self.text()?)),
             Op::Regex | Op::NotRegex => {
-                Comparison::Regex(Pattern::compile(&self.text()?).map_err(|problem| Invalid::new("value", problem))?)
+                let flags = if self.ignore_case { "(?i)" } else { "" };
+                Comparison::Regex(
+                    Pattern::compile(&format!("{flags}{}", self.text()?))
+                        .map_err(|problem| Invalid::new("value", problem))?,
+                )
             }
             Op::Exists | Op::NotExists if matches!(self.value, Json::Null | Json::Bool(true)) => Comparison::Exists,
             Op::Exists | Op::NotExists => return Err(Invalid::new("value", "this op takes none")),
         };
         let negated = matches!(self.op, Op::Neq | Op::NotIn | Op::NotContains | Op::NotRegex | Op::NotExists);
-        Ok(Test { comparison, negated })
+        let lower_case = self.ignore_case && !matches!(comparison, Comparison::Regex(_));
+        Ok(Test { comparison, negated, lower_case })
     }
 
     /// Compiles the list under the key `filters`.
@@ -116,13 +126,26 @@ impl Filter {
         self.value.as_array().map_or(std::slice::from_ref(&self.value), Vec::as_slice)
     }
 
+    /// One spelling for all the ways to write it. Versions are hashes of this, so a later key is added only where it is used.
+    pub(super) fn meaning(&self) -> String {
+        let mut parts = vec![json!(self.field), json!(self.op), self.value.clone()];
+        if self.ignore_case {
+            parts.push(json!("ignore_case"));
+        }
+        Json::Array(parts).to_string()
+    }
+
+    fn cased(&self, text: &str) -> String {
+        if self.ignore_case { text.to_lowercase() } else { text.to_owned() }
+    }
+
     fn value_set(&self) -> Result<ValueSet, Invalid> {
         let mut texts = HashSet::new();
         let mut numbers = Vec::new();
         let mut booleans = Vec::new();
         for value in self.values() {
             match value {
-                Json::String(text) => texts.extend([Arc::from(text.as_str())]),
+                Json::String(text) => texts.extend([Arc::from(self.cased(text))]),
                 Json::Number(number) => numbers.extend(Number::parse(&number.to_string())),
                 Json::Bool(truth) => booleans.push(if *truth { "true" } else { "false" }),
                 _ => return Err(Invalid::new("value", "must be a string, a number, a boolean or a list of them")),
@@ -186,7 +209,23 @@ impl FilterCompiler {
 }
 
 impl Test {
+    #[inline]
     pub fn holds(&self, value: Value<'_>) -> bool {
+        if self.lower_case { self.holds_in_lower_case(value) } else { self.holds_as_written(value) }
+    }
+
+    #[cold]
+    fn holds_in_lower_case(&self, value: Value<'_>) -> bool {
+        match value {
+            Value::Text(text) => self.holds_as_written(Value::Text(&text.to_lowercase())),
+            Value::List(items) => {
+                self.holds_as_written(Value::List(&items.iter().map(|item| item.to_lowercase()).collect::<Vec<_>>()))
+            }
+            Value::Missing | Value::Object => self.holds_as_written(value),
+        }
+    }
+
+    fn holds_as_written(&self, value: Value<'_>) -> bool {
         let found = match &self.comparison {
             Comparison::OneOf(set) => value.any(|text| {
                 set.texts.contains(text)
@@ -206,7 +245,9 @@ impl Test {
     /// The only texts that pass, if the test is plain equality with strings. Such tests can be indexed.
     pub fn texts(&self) -> Option<&HashSet<Arc<str>>> {
         match &self.comparison {
-            Comparison::OneOf(set) if !self.negated && set.numbers.is_empty() && set.booleans.is_empty() => {
+            Comparison::OneOf(set)
+                if !self.negated && !self.lower_case && set.numbers.is_empty() && set.booleans.is_empty() =>
+            {
                 Some(&set.texts)
             }
             _ => None,

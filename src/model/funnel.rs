@@ -70,6 +70,9 @@ pub struct Step {
     /// If given, the step's position from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_index: Option<usize>,
+    /// For people. It is not part of the version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// A name, a list of names (any of them) or `"*"` (any event).
     pub event_type: OneOrMany,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -226,7 +229,7 @@ impl Funnel {
 
     /// One spelling for all the ways to write the same step or exclusion.
     pub fn rule_text(types: &OneOrMany, filters: &[Filter]) -> String {
-        json!([types.sorted(), sorted(filters.iter().map(|f| json!([f.field, f.op, f.value]).to_string()))]).to_string()
+        json!([types.sorted(), sorted(filters.iter().map(Filter::meaning))]).to_string()
     }
 }
 
@@ -276,6 +279,7 @@ impl Definition {
         };
         for (at, step) in self.steps.iter().enumerate() {
             check(&step.event_type, &step.filters).map_err(|fault| fault.within(format!("steps[{at}]")))?;
+            at_most(format!("steps[{at}].name"), step.name.as_ref().map_or(0, String::len), " bytes", MAX_NOTE_BYTES)?;
             if step.step_index.is_some_and(|index| index != at) {
                 return Err(Invalid::new(format!("steps[{at}].step_index"), format!("must be {at}, its position")));
             }

@@ -242,7 +242,7 @@ impl Behaviour {
 
     /// The step that the same events would match.
     pub fn as_step(&self) -> Step {
-        Step { step_index: None, event_type: self.event_type.clone(), filters: self.filters.clone() }
+        Step { step_index: None, name: None, event_type: self.event_type.clone(), filters: self.filters.clone() }
     }
 
     fn check(&self, compiler: &mut FilterCompiler) -> Result<(), Invalid> {

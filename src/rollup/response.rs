@@ -46,6 +46,9 @@ pub enum Freshness {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StepRow {
     pub step_index: usize,
+    /// The step's `name`, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub event_type: OneOrMany,
     /// `entries`, `users` or `completions`, as `count_by` says.
     pub count: i64,
@@ -126,7 +129,11 @@ impl Response {
         now: Millis,
     ) -> Result<Self, Invalid> {
         // Every table repeats the steps' event types, and every segment the fields' names.
-        let names = funnel.steps().iter().flat_map(|step| step.event_type.names()).chain(query.segment_fields());
+        let names = funnel
+            .steps()
+            .iter()
+            .flat_map(|step| step.event_type.names().iter().chain(&step.name))
+            .chain(query.segment_fields());
         tally.check_size_with(names.map(|name| name_bytes(name)).sum())?;
         let zeros = Counts::new(funnel.steps().len());
         let builder = TableBuilder { funnel, selection, count_by: query.count_by, sample: query.sample, zeros };
@@ -169,7 +176,7 @@ impl Response {
 
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        let event_types = self.steps.iter().flat_map(|row| row.event_type.names());
+        let event_types = self.steps.iter().flat_map(|row| row.event_type.names().iter().chain(&row.name));
         let table = self.steps.len() * ROW_BYTES + event_types.map(|name| name_bytes(name)).sum::<usize>();
         let segment = |segment: &Segment| {
             let labels: usize = segment.labels.values().flatten().map(|text| name_bytes(text)).sum();
@@ -249,6 +256,7 @@ impl TableBuilder<'_> {
         let squares = |here: &StepCounts| if self.count_by == CountBy::Users { here.users } else { here.squares };
         let rows = counts.steps.iter().zip(self.funnel.steps()).enumerate().map(|(step, (here, definition))| StepRow {
             step_index: step,
+            name: definition.name.clone(),
             event_type: definition.event_type.clone(),
             count: scaled(count(step)),
             interval: self.sample.map(|share| interval(count(step), squares(here), share)),

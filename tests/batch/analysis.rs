@@ -124,3 +124,17 @@ fn variants_are_compared_with_the_baseline_and_an_uneven_split_is_warned_of() {
     let table = output(binary().args(["analyze", &file, "--as-of", "2024-04-02"]).args(flags));
     assert!(table.contains("+50.0%"), "{table}");
 }
+
+#[test]
+fn a_steps_name_is_shown_and_leaves_the_version_alone_while_ignore_case_changes_it() {
+    let with_step = |step: Value| funnel("", json!({"steps": [merged(json!({"event_type": "a"}), step)]}));
+    let named = with_step(json!({"name": "Arrive"}));
+    assert_eq!(named.version, funnel("a", json!({})).version);
+    let answer = response(ask(&script("ana:a@0"), &named, &funneld::batch::Request::Funnel(query(json!({})))));
+    assert_eq!(answer.steps[0].name.as_deref(), Some("Arrive"));
+
+    let filter = json!({"field": "plan", "op": "eq", "value": "pro"});
+    let version = |more| with_step(json!({"filters": [merged(filter.clone(), more)]})).version;
+    assert_eq!(version(json!({"ignore_case": false})), version(json!({})));
+    assert_ne!(version(json!({"ignore_case": true})), version(json!({})));
+}

@@ -60,8 +60,10 @@ impl JobSpec {
         // A shorthand range is another range as the hours pass.
         let Selection { start, end, .. } = Selection::new(&funnel, query, None, now)?;
         let hours: Vec<_> = audience_times.iter().map(|times| [times.start / HOUR, times.end / HOUR]).collect();
+        // The version leaves out the steps' names, which answers show.
+        let names: Vec<_> = funnel.steps().iter().map(|step| &step.name).collect();
         let question =
-            to_json(&(salt, &funnel.key, funnel.version, &request, start, end, hours, erasure, &known.warnings));
+            to_json(&(salt, &funnel.key, funnel.version, names, &request, start, end, hours, erasure, &known.warnings));
         let id = format!("{}{:024x}", tenant_prefix(&funnel.key.tenant), xxh3_128(&question) >> 32);
         Ok(Self { id, funnel, erasure, request_bytes: question.len(), request, audience_times, known, now })
     }

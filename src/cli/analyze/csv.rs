@@ -3,7 +3,6 @@
 use std::io::{Result, Write};
 
 use super::listing::Listing;
-use super::table::step_name;
 use crate::batch::Paths;
 use crate::files::write_rows;
 use crate::rollup::{Cohort, Response, StepRow};
@@ -50,7 +49,7 @@ pub fn funnel(segment_by: &[String], response: &Response, out: &mut dyn Write) -
 fn cells(step: &StepRow, has_lifts: bool) -> Vec<String> {
     let decimal = |number: Option<f64>| number.map_or(String::new(), |n| ((n * 1e6).round() / 1e6).to_string());
     let times = step.time_from_previous.as_ref().map(|times| [Some(times.mean_s), times.median_s, times.p90_s]);
-    let mut cells = vec![step.step_index.to_string(), step_name(step)];
+    let mut cells = vec![step.step_index.to_string(), step.event_type.names().join("|")];
     cells.extend([step.users.map_or(String::new(), |users| users.to_string()), step.entries.to_string()]);
     cells.extend([step.conversion_rate, step.overall_rate].map(decimal));
     cells.extend([step.entries_in_progress, step.entries_dropped].map(|count| count.to_string()));

@@ -146,7 +146,8 @@ impl QuestionArgs {
         };
         self.override_in(&mut query)?;
         if !self.steps.is_empty() {
-            let step = |names: &String| Step { step_index: None, event_type: any_of(names), filters: Vec::new() };
+            let step =
+                |names: &String| Step { step_index: None, name: None, event_type: any_of(names), filters: Vec::new() };
             query.funnel_id = None;
             query.funnel = Some(Definition {
                 steps: self.steps.iter().map(step).collect(),

@@ -126,8 +126,8 @@ pub fn listing(listing: &Listing, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "\nFor a funnel, add --steps and some of these event types in order, with commas between.")
 }
 
-pub fn step_name(step: &StepRow) -> String {
-    step.event_type.names().join("|")
+fn step_name(step: &StepRow) -> String {
+    step.name.clone().unwrap_or_else(|| step.event_type.names().join("|"))
 }
 
 fn cohort_name(cohort: &Cohort) -> String {
