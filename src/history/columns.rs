@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::parquet_file::Coded;
 use crate::model::identity::{IDENTIFY_TYPES, Id, Links, Merge};
-use crate::model::{Event, Millis};
+use crate::model::{Event, Millis, Values};
 
 pub mod name {
     pub const TENANT: &str = "tenant_id";
@@ -105,6 +105,26 @@ impl<'a> StoredEvent<'a> {
 
     pub fn sender(&self) -> Id<'a> {
         Id { anonymous: self.anonymous, text: self.user }
+    }
+
+    /// The event as it was counted, with `values` read from its body.
+    #[inline]
+    pub fn to_event(self, values: &'a Values) -> Event<'a> {
+        let Self { tenant, user, anonymous, links, event_type, time, .. } = self;
+        Event {
+            tenant,
+            user,
+            anonymous,
+            links,
+            event_type,
+            time,
+            sent: Some(time).filter(|_| !self.restamped),
+            clock: time,
+            id: None,
+            stored_fingerprint: Some(self.fingerprint),
+            values,
+            body: self.body.as_bytes(),
+        }
     }
 }
 
@@ -228,7 +248,7 @@ impl<'a> Columns<'a> {
     }
 
     /// Needs all columns.
-    pub(super) fn event(&self, row: usize) -> StoredEvent<'a> {
+    pub fn event(&self, row: usize) -> StoredEvent<'a> {
         StoredEvent {
             tenant: self.tenant.text(row),
             user: self.user(row),

@@ -11,7 +11,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use tokio::runtime::Handle;
 
 use super::checksums::{Checksum, ChunkChecksums, chunk_ranges};
-use super::columns::name;
+use super::columns::{Columns, name};
 use super::file_stats::StoredFile;
 use super::parquet_file::{Blob, ParquetFile};
 use crate::store::Objects;
@@ -55,6 +55,22 @@ impl EventFileReader {
         visit: impl FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<()> {
         self.with(file, |opened| opened.read(columns, (0..opened.row_groups().len()).collect(), None, visit))
+    }
+
+    /// Visits each batch of whole rows, with those of its rows whose tenant and event type are `wanted`, if it has any.
+    pub fn read_events(
+        &self,
+        file: &StoredFile,
+        wanted: impl Fn(&str, &str) -> bool,
+        mut visit: impl FnMut(&Columns<'_>, &[usize]) -> Result<()>,
+    ) -> Result<()> {
+        self.read(file, &name::ALL, |batch| {
+            let columns = Columns::of(batch)?;
+            let types = columns.event_type.as_ref().context("the file has no event types")?;
+            let rows: Vec<_> =
+                columns.rows().filter(|&row| wanted(columns.tenant.text(row), types.text(row))).collect();
+            if rows.is_empty() { Ok(()) } else { visit(&columns, &rows) }
+        })
     }
 
     fn open(&self, file: &StoredFile) -> Result<ParquetFile> {

@@ -71,6 +71,10 @@ impl History {
         &self.0.store
     }
 
+    pub fn reader(&self) -> &EventFileReader {
+        &self.0.reader
+    }
+
     /// The erasures, within a second of any process's request.
     pub fn erasures(&self) -> watch::Receiver<Arc<Erasures>> {
         self.0.erasure_log.watch()

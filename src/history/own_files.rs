@@ -23,21 +23,8 @@ pub fn read_own_file(path: &Path, fields: &[String], emit: &mut dyn FnMut(&Event
         let columns = Columns::of(batch)?;
         for row in columns.rows() {
             let stored = columns.event(row);
-            let StoredEvent { tenant, user, anonymous, links, event_type, time, body, .. } = stored;
-            emit(&Event {
-                tenant,
-                user,
-                anonymous,
-                links,
-                event_type,
-                time,
-                sent: Some(time).filter(|_| !stored.restamped),
-                clock: time,
-                id: None,
-                stored_fingerprint: Some(fingerprint(&stored)),
-                values: reader.read(body.as_bytes()).context("an event's body is not a JSON object")?,
-                body: body.as_bytes(),
-            })?;
+            let values = reader.read(stored.body.as_bytes()).context("an event's body is not a JSON object")?;
+            emit(&Event { stored_fingerprint: Some(fingerprint(&stored)), ..stored.to_event(values) })?;
         }
         Ok(())
     })

@@ -18,8 +18,30 @@ pub struct Activation {
     /// As [`identify`] gives it.
     pub funnel: [u8; 16],
     pub id: u32,
-    /// Only entries after this time count. `Millis::MIN` if all do.
+    /// Only entries after this time count, since earlier events cannot be had. `Millis::MIN` if all do.
     pub since: Millis,
+    /// The newest time that the partition knew when the funnel went live. A window that had passed has no outcome.
+    pub live_from: Millis,
+    pub past: Past,
+}
+
+/// What an activation has of the events that the partition read before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Past {
+    AwaitsBackfill,
+    /// All that entries after this time need.
+    WholeAfter(Millis),
+}
+
+impl Activation {
+    /// The time after which its entries' counts are whole; `None` if all are.
+    pub fn whole_after(&self) -> Option<Millis> {
+        match self.past {
+            Past::AwaitsBackfill => Some(self.live_from),
+            Past::WholeAfter(Millis::MIN) => None,
+            Past::WholeAfter(time) => Some(time),
+        }
+    }
 }
 
 /// A hash of all that makes a funnel's counts its own.
@@ -39,18 +61,32 @@ pub struct ActivePlan {
     /// Each funnel's activation, and which of `zones` is its own.
     activations: Vec<(Activation, u32)>,
     zones: Vec<LiveDays>,
+    awaiting_backfill: Vec<u32>,
     watermark: Millis,
     binding: u64,
 }
 
 impl ActivePlan {
     pub fn new(dictionary: Dictionary) -> Self {
-        let (activations, zones) = Default::default();
-        Self { plan: Arc::default(), dictionary, activations, zones, watermark: Millis::MIN, binding: 0 }
+        Self {
+            plan: Arc::default(),
+            dictionary,
+            activations: Vec::new(),
+            zones: Vec::new(),
+            awaiting_backfill: Vec::new(),
+            watermark: Millis::MIN,
+            binding: 0,
+        }
     }
 
-    /// Switches to `plan`. A funnel that is among `known` goes on; any other gets what `activate` gives.
-    pub fn bind(&mut self, plan: Arc<Plan>, known: &[Activation], mut activate: impl FnMut([u8; 16]) -> Activation) {
+    /// Switches to `plan`. A funnel that is among `known` goes on; any other gets what `activate` gives, which is
+    /// told whether the logs may have any of its terms.
+    pub fn bind(
+        &mut self,
+        plan: Arc<Plan>,
+        known: &[Activation],
+        mut activate: impl FnMut([u8; 16], bool) -> Activation,
+    ) {
         let known: HashMap<_, _> = known.iter().map(|activation| (activation.funnel, *activation)).collect();
         let mut zones = HashMap::new();
         self.zones.clear();
@@ -62,8 +98,13 @@ impl ActivePlan {
                 self.zones.len() as u32 - 1
             });
             let funnel = identify(planned);
-            self.activations.push((known.get(&funnel).copied().unwrap_or_else(|| activate(funnel)), zone));
+            let is_logged = |(predicate, _): &(u32, _)| self.dictionary.has(plan.predicates[*predicate as usize].hash);
+            let activation =
+                known.get(&funnel).copied().unwrap_or_else(|| activate(funnel, planned.roles.iter().any(is_logged)));
+            self.activations.push((activation, zone));
         }
+        let awaiting = (0..).zip(self.activations()).filter(|(_, it)| it.past == Past::AwaitsBackfill);
+        self.awaiting_backfill = awaiting.map(|(funnel, _)| funnel).collect();
         drop(zones);
         self.dictionary.bind(&plan);
         self.plan = plan;
@@ -92,6 +133,10 @@ impl ActivePlan {
         self.activations[funnel as usize].0
     }
 
+    pub fn awaiting_backfill(&self) -> &[u32] {
+        &self.awaiting_backfill
+    }
+
     /// Each funnel, by the id of its activation.
     pub fn funnels_by_activation(&self) -> HashMap<u32, u32> {
         self.activations().map(|activation| activation.id).zip(0..).collect()
@@ -116,7 +161,7 @@ impl ActivePlan {
         self.days(funnel).first().day
     }
 
-    /// The times of the entries that count: those of live days, made after the funnel went live.
+    /// The times of the entries that count: those of live days, and after the activation's `since`.
     #[inline]
     pub fn entries(&self, funnel: u32) -> RangeInclusive<Millis> {
         self.days(funnel).first().start.max(self.activation(funnel).since + 1)..=Millis::MAX

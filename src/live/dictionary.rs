@@ -79,6 +79,11 @@ impl Dictionary {
         &self.hashes[std::mem::replace(&mut self.stored, self.hashes.len())..]
     }
 
+    /// Whether the term with this hash was ever written here, or sent here.
+    pub fn has(&self, hash: u64) -> bool {
+        self.numbers.contains_key(&hash)
+    }
+
     pub fn hash_of(&self, number: u32) -> u64 {
         self.hashes[number as usize]
     }

@@ -118,8 +118,11 @@ impl OutcomeWriter {
     ) {
         let planned = active.planned(funnel);
         let Some(attempt) = new.or(old).filter(|_| planned.funnel.has_outcomes()) else { return };
-        let payload = TimerPayload::new(active, funnel, user, entry, attempt.times);
         let deadline = entry.time + planned.rules.window;
+        if deadline < active.activation(funnel).live_from {
+            return;
+        }
+        let payload = TimerPayload::new(active, funnel, user, entry, attempt.times);
         // What an outcome has said of an attempt; nothing while it is pending.
         let settled = |attempt: Attempt<'_>| {
             let verdict =

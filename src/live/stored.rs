@@ -1,11 +1,12 @@
 //! The stored forms of a partition's progress and activations, read by their version.
 
-use super::active::Activation;
+use super::active::{Activation, Past};
 use super::encoding::{self, Decode, Encode, FIRST_TAG};
 use super::progress::{InputKind, InputProgress, Progress, RecordOffset};
 use crate::model::Millis;
 
 const PROGRESS_V2: u8 = 2;
+const ACTIVATIONS_V2: u8 = 2;
 
 #[derive(Decode)]
 struct ProgressV1 {
@@ -56,11 +57,21 @@ struct InputV2 {
     clock: Option<Millis>,
 }
 
-#[derive(Encode, Decode)]
+#[derive(Decode)]
 struct ActivationV1 {
     funnel: [u8; 16],
     id: u32,
     since: Millis,
+}
+
+#[derive(Encode, Decode)]
+struct ActivationV2 {
+    funnel: [u8; 16],
+    id: u32,
+    since: Millis,
+    live_from: Millis,
+    /// `None` while it awaits its backfill.
+    whole_after: Option<Millis>,
 }
 
 /// `None` for a new state. Format 1 had one input and did not name it: that is `partition` of `first_topic`.
@@ -162,11 +173,35 @@ pub fn write_progress(progress: &Progress, out: &mut Vec<u8>) {
 }
 
 pub fn read_activations(value: &[u8]) -> Vec<Activation> {
-    let stored = encoding::headers::<Vec<ActivationV1>>(value).flatten();
-    stored.map(|ActivationV1 { funnel, id, since }| Activation { funnel, id, since }).collect()
+    let stored: Vec<ActivationV2> = if value.first() == Some(&FIRST_TAG) {
+        let upgrade = |ActivationV1 { funnel, id, since }| ActivationV2 {
+            funnel,
+            id,
+            since,
+            live_from: since,
+            whole_after: Some(since),
+        };
+        encoding::headers::<Vec<ActivationV1>>(value).flatten().map(upgrade).collect()
+    } else {
+        encoding::headers::<Vec<ActivationV2>>(value).flatten().collect()
+    };
+    let read = |ActivationV2 { funnel, id, since, live_from, whole_after }| Activation {
+        funnel,
+        id,
+        since,
+        live_from,
+        past: whole_after.map_or(Past::AwaitsBackfill, Past::WholeAfter),
+    };
+    stored.into_iter().map(read).collect()
 }
 
 pub fn write_activations(activations: impl Iterator<Item = Activation>, out: &mut Vec<u8>) {
-    let stored = activations.map(|Activation { funnel, id, since }| ActivationV1 { funnel, id, since });
-    encoding::put_header(out, stored.collect::<Vec<_>>());
+    let stored = activations.map(|Activation { funnel, id, since, live_from, past }| {
+        let whole_after = match past {
+            Past::AwaitsBackfill => None,
+            Past::WholeAfter(time) => Some(time),
+        };
+        ActivationV2 { funnel, id, since, live_from, whole_after }
+    });
+    encoding::put_frame(out, ACTIVATIONS_V2, stored.collect::<Vec<_>>(), &[]);
 }

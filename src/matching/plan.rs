@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::classifier::{Classifier, Condition};
@@ -104,6 +105,15 @@ impl Plan {
     /// The index of the predicate or attribute with this hash.
     pub fn index_of(&self, hash: u64) -> Option<u32> {
         self.indexes.get(&hash).copied()
+    }
+
+    /// The attributes that funnels read of an event that matched `predicates`.
+    pub fn attributes_of(&self, predicates: &[u32]) -> SmallVec<[u32; 8]> {
+        let all = predicates.iter().flat_map(|&predicate| &self.predicates[predicate as usize].attributes);
+        let mut attributes: SmallVec<[u32; 8]> = all.copied().collect();
+        attributes.sort_unstable();
+        attributes.dedup();
+        attributes
     }
 
     /// The slot of a field, which is extracted from now on.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::backfills;
 use super::blocking::blocking;
 use super::handle::Node;
 use super::ownership::{Host, Wait};
@@ -88,6 +89,7 @@ impl Host for ProcessHost {
         self.node.process.add_task(task.clone());
         self.node.pipeline.publisher.attach(task.partition, task.epoch, task.clone());
         self.workers.assign(task.clone());
+        tokio::spawn(backfills::run(self.node.clone(), task.clone()));
     }
 
     async fn detach(&self, task: &Task, is_released: bool) {
@@ -108,10 +110,12 @@ impl Host for ProcessHost {
             Wait::Checkpoint(task) => {
                 let period = self.node.process.settings.checkpoint_interval.to_std();
                 let first = task.opened_at + period * (task.partition + 1) / self.store().partitions();
-                match Instant::now().checked_duration_since(first) {
+                let pause = match Instant::now().checked_duration_since(first) {
                     Some(since) => period - Duration::from_nanos((since.as_nanos() % period.as_nanos()) as u64),
                     None => first.saturating_duration_since(Instant::now()),
-                }
+                };
+                let _ = tokio::time::timeout(pause, task.checkpoint_wanted.notified()).await;
+                return;
             }
         };
         tokio::time::sleep(pause).await;

@@ -34,6 +34,9 @@ pub static DISK_FAILURES: LazyLock<IntCounter> = LazyLock::new(|| {
 pub static RESTARTS: LazyLock<IntCounter> = LazyLock::new(|| {
     counter("funneld_partition_restarts_total", "Times that a partition failed or was fenced, and was taken anew.")
 });
+pub static BACKFILL_FAILURES: LazyLock<IntCounter> = LazyLock::new(|| {
+    counter("funneld_backfill_failures_total", "Passes over the stored events that failed, and will be made again.")
+});
 pub static REJECTED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     register_int_counter_vec!("funneld_rejected_total", "Records that were not counted.", &["reason"]).expect(ONCE)
 });
@@ -54,7 +57,16 @@ pub static LOG_MARGIN: LazyLock<IntGaugeVec> = LazyLock::new(|| {
 
 /// Makes every series exist from the start, so that rates and alerts see its first rise.
 pub fn register() {
-    for counter in [&RECORDS, &LATE_EVENTS, &OUTCOMES, &EXCHANGE_RECORDS, &EXCHANGE_BYTES, &DISK_FAILURES, &RESTARTS] {
+    for counter in [
+        &RECORDS,
+        &LATE_EVENTS,
+        &OUTCOMES,
+        &EXCHANGE_RECORDS,
+        &EXCHANGE_BYTES,
+        &DISK_FAILURES,
+        &RESTARTS,
+        &BACKFILL_FAILURES,
+    ] {
         LazyLock::force(counter);
     }
     for reason in Rejection::ALL {

@@ -4,6 +4,7 @@
 //! and the [`cluster::Cluster`] of all processes that share the store.
 
 mod assignments;
+mod backfills;
 mod blocking;
 mod cluster;
 mod erase;
@@ -29,6 +30,6 @@ pub use handle::Node;
 pub use ownership::{Host, Wait, keep_partition};
 pub use settings::Settings;
 pub use start::{DataLossFlags, Setup};
-pub use task::{NewInputs, Outbox, Rejected, Steps, Task, WorkerTools};
+pub use task::{Backfill, NewInputs, Outbox, Rejected, Steps, Task, WorkerTools};
 pub use topics::check_exchange;
 pub use workers::EventSource;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::task::Outbox;
 use super::topics::KafkaTopics;
@@ -27,4 +27,6 @@ pub struct Pipeline {
     pub store: Store,
     pub publisher: Publisher,
     pub outbox: Arc<Outbox>,
+    /// One for each partition that may read its stored events at once.
+    pub backfill_turns: Semaphore,
 }

@@ -49,6 +49,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(super) fn worker_count(&self) -> usize {
+        self.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
         let rules = [
             ("retention", (2 * DAY..=1000 * DAY).contains(&self.retention.0), "must be from 2d to 1000d"),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::assignments::Assignments;
@@ -80,7 +80,7 @@ impl Node {
             topics: kafka.as_ref().map_or_else(|| vec![String::new()], |kafka| kafka.settings.topics().to_vec()),
             generation: store.generation().0,
             retention: setup.live.retention.0,
-            link_retention: setup.history.retention.0,
+            history_retention: setup.history.retention.0,
             longest_purge_interval: setup.history.purge_interval.0,
             stores_events: setup.history.enabled,
         };
@@ -99,6 +99,7 @@ impl Node {
             publisher: Publisher::start(&setup.redis, &store).await?,
             store,
             outbox: Arc::new(outbox),
+            backfill_turns: Semaphore::new(process.settings.worker_count()),
         });
         let cluster = Arc::new(Cluster::new(process.clone(), pipeline.clone(), address)?);
 

@@ -87,7 +87,7 @@ impl Live {
             topics: vec![String::new()],
             generation: 1,
             retention: RETENTION,
-            link_retention: 400 * DAY,
+            history_retention: 400 * DAY,
             longest_purge_interval: 6 * HOUR,
             stores_events: true,
         };

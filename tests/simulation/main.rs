@@ -1,6 +1,6 @@
 //! A seeded simulation of a cluster.
 //!
-//! Pods run the product's own ownership loop, checkpointer, partitions (on RocksDB), exchange and publisher, and its
+//! Pods run the product's own ownership loop, checkpointer, partitions (on RocksDB), exchange, backfill and publisher, and its
 //! scripts on a real Redis. Each request that they make waits at a gate, where the seed decides its turn and its fate.
 //! Kafka is played by lists, which get messages late, twice and out of order. Faults come first, then calm, and then
 //! Redis, the rollups, the outcomes and the store must equal a naive recount.

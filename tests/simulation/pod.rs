@@ -13,7 +13,7 @@ use funneld::kafka::Delivery;
 use funneld::live::{Budget, Homes, Input, InputKind, PartitionConfig, Partitioner, RecordOffset, Tick, WorkerScratch};
 use funneld::matching::Plan;
 use funneld::model::{DAY, HOUR, Millis};
-use funneld::node::{Outbox, Steps, Task, WorkerTools};
+use funneld::node::{Backfill, Outbox, Steps, Task, WorkerTools};
 use funneld::publish::{CountSource, CountUpdate, ReadPosition, RedisSync};
 use funneld::store::{Refusal, Store};
 use tokio_util::sync::CancellationToken;
@@ -42,6 +42,8 @@ pub struct Pod {
     /// Rounds of publishing that ran to their end.
     pub rounds: Cell<u32>,
     tools: RefCell<WorkerTools>,
+    /// The pass under way in each task, with the files that it has yet to read.
+    backfills: RefCell<BTreeMap<u32, (Arc<Task>, Backfill)>>,
     queues: [Arc<Queue>; 2],
     /// Under way, each with its sender's revision.
     messages: RefCell<Vec<(Delivery, u64)>>,
@@ -61,7 +63,7 @@ impl Pod {
             topics: TOPICS.map(String::from).into(),
             generation: 1,
             retention: RETENTION,
-            link_retention: 400 * DAY,
+            history_retention: 400 * DAY,
             longest_purge_interval: HOUR,
             stores_events: true,
         };
@@ -81,6 +83,7 @@ impl Pod {
             released: RefCell::default(),
             rounds: Cell::new(0),
             tools: RefCell::new(WorkerTools { scratch, observer: None }),
+            backfills: RefCell::default(),
             queues,
             messages: RefCell::default(),
             outcomes: RefCell::default(),
@@ -116,10 +119,42 @@ impl Pod {
         }
         for task in self.tasks.borrow().values().filter(|_| shared.gets_to_it(70)) {
             self.run(task, |steps, tools| self.read(steps, tools));
+            if shared.gets_to_it(30) {
+                self.backfill(task);
+            }
             let kafka = shared.kafka.borrow();
             for input in kafka.inputs_of(task.partition) {
                 task.saw_end(&input.topic, input.partition, kafka.log(&input).len() as i64, Some(Instant::now()));
             }
+        }
+    }
+
+    /// Takes a backfill one file further.
+    fn backfill(&self, task: &Arc<Task>) {
+        let mut backfills = self.backfills.borrow_mut();
+        backfills.retain(|_, (task, _)| !task.closed.is_cancelled());
+        let Some((_, backfill)) = backfills.get_mut(&task.partition) else {
+            let offered = task.take_offered_backfill();
+            let begun = offered.map(|(pass, files)| Backfill::new(pass, task.partition, &files).unwrap());
+            return backfills.extend(begun.map(|backfill| (task.partition, (task.clone(), backfill))));
+        };
+        let Some(file) = backfill.files.pop() else { return };
+        let tools = &mut *self.tools.borrow_mut();
+        let (reader, outbox, reading) = (self.history.reader(), &*self.outbox, &*backfill);
+        // Reading blocks, which the runtime's own thread may not.
+        let read =
+            std::thread::scope(|scope| scope.spawn(|| reading.read_file(&file, reader, task, outbox, tools)).join());
+        // A file may be gone after a rollback. The next checkpoint then plans another pass.
+        if read.unwrap().is_err() {
+            backfills.remove(&task.partition);
+        }
+        self.collect_sent(task);
+    }
+
+    /// Ends the backfills that have read all their files. No message may be on its way.
+    pub fn finish_backfills(&self) {
+        for (_, (task, backfill)) in self.backfills.borrow_mut().extract_if(.., |_, (_, it)| it.files.is_empty()) {
+            backfill.finish(&task, &self.outbox, &mut self.tools.borrow_mut());
         }
     }
 
@@ -147,7 +182,11 @@ impl Pod {
         if last_flush > storage.ingested() && self.shared.chance(30) {
             storage.ingest(&storage.lock(), last_flush).unwrap();
         }
-        let revision = self.plan.borrow().revision;
+        self.collect_sent(task);
+    }
+
+    fn collect_sent(&self, task: &Arc<Task>) {
+        let revision = task.state().map_or(0, |state| state.partition.plan().revision);
         self.messages.borrow_mut().extend(self.queues[0].0.lock().drain(..).map(|delivery| (delivery, revision)));
         self.outcomes.borrow_mut().extend(self.queues[1].0.lock().drain(..).map(|delivery| (delivery, task.clone())));
     }

@@ -198,6 +198,7 @@ impl World {
         }
         if self.owners_if_idle().is_some() {
             for pod in &self.pods {
+                pod.finish_backfills();
                 pod.tick(self.clock);
             }
         }
@@ -298,7 +299,6 @@ impl World {
             events: &self.traffic.events,
             variants: self.shared.funnels.borrow().iter().map(|&(variant, _)| &VARIANTS[variant]).collect(),
             clock: self.clock,
-            was_edited: self.shared.plan.borrow().revision > 1,
         };
         recount.check_rollups(owners);
         recount.check_redis(&checks::shown(&self.servers));
@@ -338,7 +338,10 @@ impl World {
         let owners = self.owners_if_idle().filter(|_| self.actors.iter().all(|actor| actor.pod.is_some()))?;
         for task in &owners {
             let manifest = self.store.latest(task.partition).await.ok()??;
-            if manifest.epoch != task.epoch || manifest.progress?.next_offset != task.report().event_offsets {
+            if task.report().awaiting_backfill > 0
+                || manifest.epoch != task.epoch
+                || manifest.progress?.next_offset != task.report().event_offsets
+            {
                 return None;
             }
         }

@@ -1,5 +1,6 @@
 //! A partition's state, and all that changes it. `step.rs` is the way in; each other file serves one kind of input.
 
+mod backfill;
 mod count;
 mod effects;
 mod erase;
@@ -14,6 +15,7 @@ mod step;
 mod timers;
 mod upgrade;
 
+pub use backfill::BackfillPass;
 pub use effects::Effects;
 pub use scratch::WorkerScratch;
 pub use state::{Hold, Partition, PartitionConfig};

@@ -21,8 +21,9 @@ pub type DayTotals = (u32, Day, Vec<StepTotals>);
 impl Partition {
     /// For each of the plan's funnels, the id of its activation and the time after which its counts are whole.
     pub fn activations(&self) -> impl Iterator<Item = (u32, Option<Millis>)> {
-        let whole_after = |since| Some(since).filter(|&since| since != Millis::MIN).max(self.progress.gap_until);
-        self.active.activations().map(move |activation| (activation.id, whole_after(activation.since)))
+        self.active
+            .activations()
+            .map(|activation| (activation.id, activation.whole_after().max(self.progress.gap_until)))
     }
 
     /// The totals of live days that changed since the last call, or with `all` those of every live day.
@@ -71,7 +72,7 @@ impl Partition {
 
         let answer = RollupAnswer {
             tally: Tally::new(planned.rules.steps),
-            since: Some(activation.since).filter(|&since| since != Millis::MIN),
+            since: activation.whole_after(),
             watermark: self.progress.watermark,
             inexact: self.inexactness(planned, query),
         };

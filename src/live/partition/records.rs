@@ -28,6 +28,20 @@ struct Classified<'a> {
     member: Option<UserKey>,
 }
 
+/// Where an event stands in the input.
+#[derive(Clone, Copy)]
+pub(super) struct RecordPlace {
+    /// As [`input_seed`] gives it.
+    pub seed: u64,
+    pub offset: i64,
+    /// The event's place among those of its record.
+    pub ordinal: u64,
+}
+
+pub(super) fn input_seed(topic: &str, partition: u32) -> u64 {
+    xxh3_64_with_seed(topic.as_bytes(), partition.into())
+}
+
 impl Partition {
     /// Decodes a record of events. Returns a hold if it must be tried again.
     #[inline]
@@ -55,7 +69,8 @@ impl Partition {
                 self.erasures.number() > 0 && self.erasures.covers(event.user_key(), applied, position, event.time);
             effects.store(event, position, is_erased);
             self.see_time_of(input, event, work);
-            if !is_erased && let Err(error) = self.take_event(event, input, [offset as u64, ordinal], work) {
+            let place = RecordPlace { seed: self.inputs[input].seed, offset, ordinal };
+            if !is_erased && let Err(error) = self.take_event(event, place, work) {
                 failure = Some(error);
             }
             ordinal += 1;
@@ -82,26 +97,32 @@ impl Partition {
         work.late += u64::from(Some(event.time) <= progress.watermark);
     }
 
-    /// `place` is the event's offset and its place in its record.
     #[inline]
-    fn take_event(&mut self, event: &Event<'_>, input: usize, place: [u64; 2], work: &mut BatchWork) -> Result<()> {
-        let plan = &*self.active.plan;
-        if plan.classifier.classify(event.tenant, event.event_type, event.values, &mut work.matched) {
-            // A message may come twice, so an event with no id needs a fingerprint too.
-            let fingerprint = match event.fingerprint() {
-                NO_FINGERPRINT => {
-                    xxh3_64_with_seed(place.map(u64::to_le_bytes).as_flattened(), self.inputs[input].seed).max(1)
-                }
-                fingerprint => fingerprint,
-            };
-            if plan.has_units {
-                self.route_to_units(event, fingerprint, work)?;
-            }
-            if !work.matched.predicates.is_empty() {
-                self.route_to_sender(event, fingerprint, work)?;
-            }
+    fn take_event(&mut self, event: &Event<'_>, place: RecordPlace, work: &mut BatchWork) -> Result<()> {
+        if self.active.plan.classifier.classify(event.tenant, event.event_type, event.values, &mut work.matched) {
+            self.route_matched(event, place, work)?;
         }
         if event.links.is_empty() { Ok(()) } else { self.send_claims(event, work) }
+    }
+
+    /// Routes an event, with the predicates in `work.matched`, to each subject that it counts for.
+    #[inline(always)]
+    pub(super) fn route_matched(&mut self, event: &Event<'_>, place: RecordPlace, work: &mut BatchWork) -> Result<()> {
+        // A message may come twice, so an event with no id needs a fingerprint too.
+        let fingerprint = match event.fingerprint() {
+            NO_FINGERPRINT => {
+                let bytes = [place.offset.to_le_bytes(), place.ordinal.to_le_bytes()];
+                xxh3_64_with_seed(bytes.as_flattened(), place.seed).max(1)
+            }
+            fingerprint => fingerprint,
+        };
+        if self.active.plan.has_units {
+            self.route_to_units(event, fingerprint, work)?;
+        }
+        if !work.matched.predicates.is_empty() {
+            self.route_to_sender(event, fingerprint, work)?;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -120,18 +141,11 @@ impl Partition {
     fn route_to_units(&mut self, event: &Event<'_>, fingerprint: u64, work: &mut BatchWork) -> Result<()> {
         let plan = self.active.plan.clone();
         let unit_of = |predicate: &u32| plan.predicates[*predicate as usize].unit;
-        let attributes_of = |predicates: &[u32]| {
-            let all = predicates.iter().flat_map(|&predicate| &plan.predicates[predicate as usize].attributes);
-            let mut attributes: SmallVec<[u32; 8]> = all.copied().collect();
-            attributes.sort_unstable();
-            attributes.dedup();
-            attributes
-        };
         while let Some(unit) = work.matched.predicates.iter().find_map(unit_of) {
             let predicates: SmallVec<[u32; 8]> =
                 work.matched.predicates.extract_if(.., |predicate| unit_of(predicate) == Some(unit)).collect();
             work.matched.attributes.clear();
-            work.matched.attributes.extend(attributes_of(&work.matched.predicates));
+            work.matched.attributes.extend(plan.attributes_of(&work.matched.predicates));
 
             let fields = &plan.attributes[unit as usize];
             let mut id = String::new();
@@ -144,7 +158,7 @@ impl Partition {
             self.active.dictionary.write(
                 &plan,
                 &predicates,
-                &attributes_of(&predicates),
+                &plan.attributes_of(&predicates),
                 event.values,
                 &mut work.terms,
             );

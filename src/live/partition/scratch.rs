@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::decode::{self, Decoder};
+use crate::decode::{self, Decoder, FieldReader};
 use crate::live::batch::EventBatch;
 use crate::live::exchange::{Address, MessageOutbox};
 use crate::live::log::LogUpdater;
@@ -15,6 +15,8 @@ pub struct WorkerScratch {
     settings: decode::Settings,
     fields: Vec<String>,
     pub(super) decoder: Decoder,
+    /// For stored events; made when the first comes.
+    pub(super) body_reader: Option<FieldReader>,
     pub(super) work: BatchWork,
     pub(super) updater: LogUpdater,
 }
@@ -42,6 +44,7 @@ impl WorkerScratch {
     pub fn new(settings: &decode::Settings, plan: &Plan) -> Result<Self> {
         Ok(Self {
             decoder: Decoder::new(settings, &plan.fields)?,
+            body_reader: None,
             settings: settings.clone(),
             fields: plan.fields.clone(),
             work: BatchWork::default(),
@@ -59,6 +62,7 @@ impl WorkerScratch {
     pub(super) fn follow(&mut self, plan: &Plan) -> Result<()> {
         if self.fields != plan.fields {
             self.decoder = Decoder::new(&self.settings, &plan.fields)?;
+            self.body_reader = None;
             self.fields.clone_from(&plan.fields);
         }
         Ok(())

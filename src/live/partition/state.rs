@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::sinks::Sinks;
 use crate::history::Erasures;
-use crate::live::active::{Activation, ActivePlan};
+use crate::live::active::{Activation, ActivePlan, Past};
 use crate::live::budget::Budget;
 use crate::live::cells::{RollupWriter, compact_cell};
 use crate::live::dictionary::Dictionary;
@@ -32,8 +32,8 @@ pub struct PartitionConfig {
     /// Of the store.
     pub generation: u64,
     pub retention: Millis,
-    /// How long a link between two ids is kept.
-    pub link_retention: Millis,
+    /// How long stored events are kept, and with them the links between ids.
+    pub history_retention: Millis,
     /// The longest that an erasure waits until the state's files are rid of it.
     pub longest_purge_interval: Millis,
     pub stores_events: bool,
@@ -180,21 +180,31 @@ impl Partition {
         self.cache.long_logs()
     }
 
-    /// Funnels that were counted before go on; the others count the entries after the newest event so far.
+    /// Funnels that were counted before go on; the others begin, and await a backfill if stored events can give one.
     pub(super) fn bind(&mut self, plan: Arc<Plan>, known: &[Activation]) {
         let before: Vec<u32> = self.active.activations().map(|activation| activation.id).collect();
         let progress = &mut self.progress;
-        let since = progress.newest().unwrap_or(Millis::MIN);
-        self.active.bind(plan, known, |funnel| {
+        let newest = progress.newest().unwrap_or(Millis::MIN);
+        let live_from = newest.max(self.outcomes.passed);
+        let stored_after =
+            if self.config.stores_events { progress.unstored_until.unwrap_or(Millis::MIN) } else { newest };
+        self.active.bind(plan, known, |funnel, is_logged| {
+            // Its cells are empty, so they must never be asked to take back an attempt that the logs hold already.
+            let since = if is_logged { newest } else { stored_after };
+            let past = if since < newest { Past::AwaitsBackfill } else { Past::WholeAfter(since) };
             progress.next_activation += 1;
-            Activation { funnel, id: progress.next_activation - 1, since }
+            Activation { funnel, id: progress.next_activation - 1, since, live_from, past }
         });
         self.rollups.rebind(&before, &self.active);
         self.unflushed.activations = Arc::new(self.active.activations().map(|activation| activation.id).collect());
         if !self.active.activations().eq(known.iter().copied()) {
-            self.unflushed.rest.put(Key::ACTIVATIONS, |out| stored::write_activations(self.active.activations(), out));
+            self.save_activations();
         }
         self.advance_days();
+    }
+
+    pub(super) fn save_activations(&mut self) {
+        self.unflushed.rest.put(Key::ACTIVATIONS, |out| stored::write_activations(self.active.activations(), out));
     }
 
     /// Makes the live days follow the progress. No event may be counted whose day they lack.
@@ -207,7 +217,7 @@ impl Partition {
     /// When a link that is made now expires, as a time for the horizon to pass. The sender and the home may each have
     /// put off renewing it.
     pub(super) fn link_expiry(&self) -> Millis {
-        self.progress.watermark.unwrap_or(0) + self.config.link_retention + 2 * RENEW_AFTER
+        self.progress.watermark.unwrap_or(0) + self.config.history_retention + 2 * RENEW_AFTER
     }
 
     /// Brings logs into the cache. [`Self::edit_log`] takes one that is not there for empty.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::backfill::BackfillPass;
 use super::effects::Effects;
+use super::records::input_seed;
 use super::scratch::WorkerScratch;
 use super::state::{Hold, InputState, Partition};
 use crate::decode::Record;
-use crate::history::Erasures;
+use crate::history::{Erasures, StoredEvent};
 use crate::live::progress::{InputKind, InputProgress, RecordOffset};
 use crate::matching::Plan;
 use crate::model::Millis;
@@ -45,6 +46,14 @@ pub enum Input<'a> {
     Refetch {
         input: usize,
     },
+    /// An event that the partition read before, from a file with this `stamp`.
+    Stored {
+        pass: &'a BackfillPass,
+        event: &'a StoredEvent<'a>,
+        stamp: u64,
+    },
+    /// All the stored events have been given, and what they led to has reached its home.
+    Backfilled(&'a BackfillPass),
     /// Counts the records so far. It must follow them before the partition is read, flushed or let go.
     EndOfBatch,
     Plan(Arc<Plan>),
@@ -67,6 +76,7 @@ impl Partition {
     pub fn step(&mut self, input: Input<'_>, scratch: &mut WorkerScratch, effects: &mut impl Effects) -> Result<()> {
         match input {
             Input::Record { input, at, record, now } => self.take_record(input, at, record, now, scratch, effects),
+            Input::Stored { pass, event, stamp } => self.take_stored_event(pass, event, stamp, scratch),
             other => self.step_between_records(other, scratch, effects),
         }
     }
@@ -79,7 +89,8 @@ impl Partition {
     ) -> Result<()> {
         self.finish_batch(scratch, effects)?;
         match input {
-            Input::Record { .. } | Input::EndOfBatch => {}
+            Input::Record { .. } | Input::Stored { .. } | Input::EndOfBatch => {}
+            Input::Backfilled(pass) => self.finish_backfill(pass),
             Input::Open { inputs, gap_until } => self.open_inputs(inputs, gap_until),
             Input::End { input, offset } if self.inputs[input].hold.is_none() => {
                 let progress = &mut self.progress.inputs[input];
@@ -98,7 +109,9 @@ impl Partition {
             Input::Erasures(erasures) => self.erasures = erasures,
             Input::Tick(Tick { now, settled }) => {
                 self.plan_purge(now);
-                if let Some(settled) = settled {
+                // An attempt that lacks its past may have converted.
+                let lacks_events = self.awaiting_backfill().any(|planned| planned.funnel.has_outcomes());
+                if let Some(settled) = settled.filter(|_| !lacks_events) {
                     self.pass_windows(settled, effects)?;
                 }
             }
@@ -162,7 +175,7 @@ impl Partition {
         inputs.extend(progress.inputs[inputs.len()..].iter().map(|input| InputState {
             hold: None,
             erasure_at: i64::MAX,
-            seed: xxh3_64_with_seed(input.topic.as_bytes(), input.partition.into()),
+            seed: input_seed(&input.topic, input.partition),
         }));
     }
 }

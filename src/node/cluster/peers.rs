@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
+use tokio::sync::watch;
 
 use super::protocol::{PartitionReply, PeerCall, PeerRequest, PeerResponse, VERSION};
 use super::replies::reply;
@@ -41,14 +42,23 @@ pub struct Cluster {
     owners: Mutex<BTreeMap<u32, Owner>>,
     /// The newest time of the stream's clock by which every event has reached its home, and when the clock showed it.
     pub(super) settled: Mutex<Option<(Millis, Instant)>>,
+    /// All that had been sent by this moment has reached its home. It is followed only while someone waits for it.
+    pub(super) arrived: watch::Sender<Option<Instant>>,
 }
 
 impl Cluster {
     pub fn new(process: Arc<Process>, pipeline: Arc<Pipeline>, own_address: String) -> Result<Self> {
         // Peers speak plain HTTP, so no certificates need loading.
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).connect_timeout(Duration::from_secs(1));
-        let (owners, settled) = Default::default();
-        Ok(Self { process, pipeline, own_address, client: client.build()?, owners, settled })
+        Ok(Self {
+            process,
+            pipeline,
+            own_address,
+            client: client.build()?,
+            owners: Mutex::default(),
+            settled: Mutex::default(),
+            arrived: watch::Sender::default(),
+        })
     }
 
     pub fn own_address(&self) -> &str {

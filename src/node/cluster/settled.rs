@@ -1,4 +1,4 @@
-//! Knowing that all events up to some time have reached their homes, so that windows may pass.
+//! Knowing that all events up to some time have reached their homes, so that windows may pass and backfills end.
 //!
 //! Under steady traffic the exchange is never empty, so this follows a *wave* instead. Note the stream's clock. Once
 //! every partition has read what its inputs held at that moment, and sent what that led to, the wave has made one hop.
@@ -20,7 +20,8 @@ const SURVEY_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_WAVES: usize = 16;
 
 struct Wave {
-    clock: Millis,
+    /// `None` if a backfill may yet bring older events for some outcome.
+    clock: Option<Millis>,
     began_at: Instant,
     hops: u32,
     /// The next hop is made once every partition is drained up to this moment.
@@ -33,11 +34,18 @@ impl Cluster {
         self.settled.lock().filter(|(_, began_at)| *began_at >= since).map(|(clock, _)| clock)
     }
 
+    /// Waits until all that has been sent so far has reached its home, and so has what that led to.
+    pub async fn await_arrivals(&self) {
+        let now = Some(Instant::now());
+        // The sender lives as long as `self`.
+        let _ = self.arrived.subscribe().wait_for(|&arrived| arrived >= now).await;
+    }
+
     pub async fn follow_settled_clock(&self) -> Infallible {
         let mut waves: VecDeque<Wave> = VecDeque::new();
         loop {
             tokio::time::sleep(SURVEY_EVERY).await;
-            if !self.pipeline.plan.borrow().has_outcomes {
+            if !self.pipeline.plan.borrow().has_outcomes && self.arrived.is_closed() {
                 continue;
             }
             let asked_at = Instant::now();
@@ -53,9 +61,13 @@ impl Cluster {
                 wave.awaits = now;
             }
             while let Some(wave) = waves.pop_front_if(|wave| wave.hops >= hops) {
-                *self.settled.lock() = Some((wave.clock, wave.began_at));
+                self.arrived.send_replace(Some(wave.began_at));
+                if let Some(clock) = wave.clock {
+                    *self.settled.lock() = Some((clock, wave.began_at));
+                }
             }
-            if let Some(clock) = survey.as_of().filter(|_| waves.len() < MAX_WAVES) {
+            if waves.len() < MAX_WAVES {
+                let clock = survey.as_of().filter(|_| !survey.reports().any(|report| report.outcomes_await_backfill));
                 waves.push_back(Wave { clock, began_at: asked_at, hops: 0, awaits: now });
             }
         }

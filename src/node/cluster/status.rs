@@ -11,7 +11,7 @@ use crate::node::task::PartitionReport;
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct Status {
-    /// Every partition has been read to its end, nothing is on its way between partitions, and Redis shows it.
+    /// Every partition has been read to its end, nothing is on its way between partitions, no backfill is pending, and Redis shows it.
     pub caught_up: bool,
     /// Records or rows so far, over all partitions, each once.
     pub records_read: u64,
@@ -60,7 +60,12 @@ pub struct InputStatus {
 impl Cluster {
     pub async fn status(&self) -> Status {
         let survey = self.survey().await;
-        let warnings = [survey.unanswered(), survey.catching_up(), PartitionReport::mostly_rejected(survey.reports())];
+        let warnings = [
+            survey.unanswered(),
+            survey.catching_up(),
+            survey.backfilling(),
+            PartitionReport::mostly_rejected(survey.reports()),
+        ];
         let mut status = Status {
             caught_up: self.is_caught_up(&survey).await,
             records_read: 0,
@@ -110,7 +115,7 @@ impl Cluster {
             let has_read_all = first.exchange.as_ref().is_some_and(|exchange| exchange.next_offset >= end);
             has_read_all
                 && is_done(second)
-                && second.is_some_and(|it| (it.epoch, it.offsets) == (first.epoch, first.offsets))
+                && second.is_some_and(|it| (it.epoch, it.position) == (first.epoch, first.position))
         })
     }
 }

@@ -53,6 +53,13 @@ impl ClusterStatus {
         Some(format!("History was off for a time, so stored events are complete for entries after {}.", rfc3339(until)))
     }
 
+    /// What the status says while funnels lack their past.
+    pub fn backfilling(&self) -> Option<String> {
+        let funnels = self.reports().map(|report| report.awaiting_backfill).max().filter(|&funnels| funnels > 0)?;
+        let rows: u64 = self.reports().map(|report| report.backfill_rows_left).sum();
+        Some(format!("New or edited funnels are being backfilled: {funnels}, with {rows} stored events left to read."))
+    }
+
     /// What every live answer says while a partition is behind.
     pub fn catching_up(&self) -> Option<String> {
         let behind: Vec<_> = self.reports().filter(|report| report.is_behind).map(|report| report.partition).collect();

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 
 use super::host::{Host, Wait};
-use crate::live::Progress;
+use crate::live::{BackfillPass, Progress};
 use crate::model::Millis;
 use crate::node::blocking::blocking;
 use crate::node::metrics;
@@ -29,6 +29,7 @@ struct Cut {
     events: EventChanges,
     sent: SendMarks,
     had_read_all: bool,
+    backfill: Option<BackfillPass>,
     /// Whether the state is in the folder.
     written: Result<()>,
 }
@@ -77,6 +78,9 @@ impl Checkpointer {
         match self.lease.commit(Commit { dir: self.directory.clone(), progress, events }).await {
             Ok(()) => {
                 task.note_checkpoint(&cut.progress);
+                if let Some(pass) = cut.backfill {
+                    task.offer_backfill(pass, self.lease.manifest().events.clone());
+                }
                 host.after_commit(&cut.progress);
                 Ok(Ok(()))
             }
@@ -97,6 +101,7 @@ fn cut(task: &Task, listed: &[EventFile], directory: &Path) -> Result<Cut> {
     state.partition.flush();
     let last_flush = state.partition.last_flush();
     let progress = state.partition.progress().clone();
+    let backfill = state.partition.plan_backfill();
     let report = task.report();
     let events = state.history.close(listed, progress.clock(), report.is_behind);
     let events = events.inspect_err(|_| metrics::DISK_FAILURES.inc())?;
@@ -116,7 +121,7 @@ fn cut(task: &Task, listed: &[EventFile], directory: &Path) -> Result<Cut> {
         written => written,
     };
     task.update_report(|report| report.state_bytes = storage.bytes_on_disk());
-    Ok(Cut { progress, events, sent, had_read_all: report.lag() == 0 && !report.is_behind, written })
+    Ok(Cut { progress, events, sent, backfill, had_read_all: report.lag() == 0 && !report.is_behind, written })
 }
 
 /// A replay from the checkpoint will not send again what was sent before it, so all that must have arrived.

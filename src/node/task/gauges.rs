@@ -11,7 +11,7 @@ use crate::node::metrics::{LOG_MARGIN, gauge};
 type Reading = fn(&PartitionReport) -> Option<i64>;
 
 static GAUGES: LazyLock<Vec<(IntGaugeVec, Reading)>> = LazyLock::new(|| {
-    let gauges: [(&str, &str, Reading); 10] = [
+    let gauges: [(&str, &str, Reading); 11] = [
         ("funneld_lag_records", "Offsets of events not yet read.", |it| Some(it.lag())),
         ("funneld_exchange_lag_records", "Records of the exchange not yet read.", |it| Some(it.exchange_lag())),
         ("funneld_exchange_unsent_records", "Records for the exchange that Kafka has not acknowledged.", |it| {
@@ -21,6 +21,7 @@ static GAUGES: LazyLock<Vec<(IntGaugeVec, Reading)>> = LazyLock::new(|| {
         ("funneld_paused", "1 while the disk, the schema registry or the exchange holds reading up.", |it| {
             Some(it.paused.is_some().into())
         }),
+        ("funneld_backfill_funnels", "Funnels that lack their past.", |it| Some(it.awaiting_backfill as i64)),
         ("funneld_clock_timestamp_seconds", "The newest event time.", |it| Some(it.clock? / 1000)),
         ("funneld_watermark_timestamp_seconds", "State up to this event time has expired.", |it| {
             Some(it.watermark? / 1000)

@@ -6,17 +6,19 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::lag::LagTracker;
 use super::report::{CheckpointReport, PartitionReport};
 use crate::history::{self, History};
 use crate::kafka::DeliveryTracker;
-use crate::live::{InputKind, InputProgress, Partition, PartitionConfig, Progress};
+use crate::live::{BackfillPass, InputKind, InputProgress, Partition, PartitionConfig, Progress, Storage};
 use crate::matching::Plan;
 use crate::model::Millis;
+use crate::node::metrics;
 use crate::publish::ActiveFunnels;
-use crate::store::{Epoch, Manifest, Refusal};
+use crate::store::{Epoch, EventFile, Manifest, Refusal};
 
 /// What a worker holds while it reads a partition's records, and a checkpoint or a query holds for a moment.
 pub struct TaskState {
@@ -24,6 +26,8 @@ pub struct TaskState {
     pub history: history::Writer,
     /// What the publisher was last told of the funnels.
     pub(super) active_funnels: Option<Arc<ActiveFunnels>>,
+    /// A funnel's counts have become whole from another time, so the publisher needs them all again.
+    pub(super) republishes: bool,
 }
 
 /// Inputs for a partition to open, each at the offset to begin from.
@@ -43,6 +47,9 @@ pub struct Task {
     pub messages: DeliveryTracker,
     pub outcomes: DeliveryTracker,
     pub dead_letters: DeliveryTracker,
+    /// A backfill begins with a checkpoint, and need not wait until one is due.
+    pub checkpoint_wanted: Notify,
+    backfill_offered: Notify,
     failure: Mutex<Option<anyhow::Error>>,
     state: Mutex<Option<TaskState>>,
     /// Taken after `state`, if both are.
@@ -54,6 +61,7 @@ struct TaskStatus {
     report: PartitionReport,
     lag: LagTracker,
     unopened: Vec<NewInputs>,
+    backfill: Option<(BackfillPass, Vec<EventFile>)>,
 }
 
 impl Task {
@@ -98,13 +106,15 @@ impl Task {
             messages: DeliveryTracker::default(),
             outcomes: DeliveryTracker::default(),
             dead_letters: DeliveryTracker::default(),
+            checkpoint_wanted: Notify::new(),
+            backfill_offered: Notify::new(),
             failure: Mutex::default(),
             state: Mutex::default(),
             status: Mutex::new(TaskStatus { report, ..TaskStatus::default() }),
         };
         task.follow(&partition);
         task.note_checkpoint(partition.progress());
-        *task.state.lock() = Some(TaskState { partition, history, active_funnels: None });
+        *task.state.lock() = Some(TaskState { partition, history, active_funnels: None, republishes: false });
         task
     }
 
@@ -156,7 +166,13 @@ impl Task {
     pub(super) fn follow(&self, partition: &Partition) {
         let progress = partition.progress();
         let TaskStatus { report, lag, .. } = &mut *self.status.lock();
-        report.offsets = progress.all_offsets();
+        report.position = partition.position();
+        let awaiting = partition.awaiting_backfill().count();
+        if awaiting > report.awaiting_backfill {
+            self.checkpoint_wanted.notify_one();
+        }
+        report.awaiting_backfill = awaiting;
+        report.outcomes_await_backfill = partition.awaiting_backfill().any(|planned| planned.funnel.has_outcomes());
         report.event_offsets = progress.event_offsets();
         report.records_read = progress.records_read;
         report.uses_exchange = progress.uses_exchange;
@@ -176,6 +192,40 @@ impl Task {
         let offsets = read.map(|input| (input.topic.clone(), input.partition, input.next_offset)).collect();
         let checkpoint = CheckpointReport { at: crate::now(), records_read: progress.records_read, offsets };
         self.update_report(|report| report.checkpoint = checkpoint);
+    }
+
+    /// Gets the flushes into storage, but for the last `allowed`. So reading waits for the disk, and flushes never pile up
+    /// in memory. Gives the storage and the last flush, unless the task is closed.
+    pub fn ingest_flushes(&self, allowed: u32) -> Result<Option<(Arc<Storage>, u32)>> {
+        let Some(state) = self.state() else { return Ok(None) };
+        let storage = state.partition.storage().clone();
+        let last = state.partition.last_flush();
+        drop(state);
+        if last - storage.ingested() > allowed {
+            storage.ingest(&storage.lock(), last - allowed).inspect_err(|_| metrics::DISK_FAILURES.inc())?;
+        }
+        Ok(Some((storage, last)))
+    }
+
+    /// Leaves a pass to be made, in place of any that has not begun. `files` have all that was read when it was planned.
+    pub fn offer_backfill(&self, pass: BackfillPass, files: Vec<EventFile>) {
+        self.status.lock().backfill = Some((pass, files));
+        self.backfill_offered.notify_one();
+    }
+
+    pub async fn next_backfill(&self) -> (BackfillPass, Vec<EventFile>) {
+        loop {
+            match self.take_offered_backfill() {
+                Some(offered) => return offered,
+                None => self.backfill_offered.notified().await,
+            }
+        }
+    }
+
+    pub fn take_offered_backfill(&self) -> Option<(BackfillPass, Vec<EventFile>)> {
+        let mut status = self.status.lock();
+        // A checkpoint that began before the last pass ended has planned it once more.
+        status.backfill.take().filter(|_| status.report.awaiting_backfill > 0)
     }
 
     /// Leaves inputs for the worker to open. They count as unread from now on.

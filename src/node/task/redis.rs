@@ -15,11 +15,12 @@ impl publish::CountSource for Task {
     fn position(&self) -> ReadPosition {
         let report = self.report();
         let keeps_up = report.lag() < KEEPING_UP && report.exchange_lag() < KEEPING_UP_WITH_EXCHANGE;
-        ReadPosition { next_offset: report.offsets, at_end: keeps_up && !report.is_behind }
+        ReadPosition { next_offset: report.position, at_end: keeps_up && !report.is_behind }
     }
 
     fn counts(&self, whole: bool) -> Option<CountUpdate> {
         let state = &mut *self.state()?;
+        let whole = std::mem::take(&mut state.republishes) || whole;
         let totals = state.partition.totals(whole).map_err(|error| self.fail(error)).ok()?;
         let count = |StepTotals { entries, users }| StepCount { entries: entries as u64, users: users as u64 };
         let cell = |(funnel, day, steps): (_, _, Vec<_>)| DayCounts {
@@ -29,7 +30,7 @@ impl publish::CountSource for Task {
         };
         let progress = state.partition.progress();
         Some(CountUpdate {
-            next_offset: progress.all_offsets(),
+            next_offset: state.partition.position(),
             watermark: progress.watermark,
             active: state.active_funnels.get_or_insert_with(|| active_funnels(&state.partition)).clone(),
             cells: totals.into_iter().map(cell).collect(),

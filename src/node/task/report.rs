@@ -16,9 +16,9 @@ pub struct PartitionReport {
     /// The inputs of events.
     pub inputs: Vec<InputReport>,
     pub exchange: Option<InputReport>,
-    /// The sum of all offsets, also of inputs that are no longer read.
-    pub offsets: i64,
-    /// The same without the exchange's.
+    /// As [`crate::live::Partition::position`] gives it.
+    pub position: i64,
+    /// The sum of the offsets of events, also in inputs that are no longer read.
     pub event_offsets: i64,
     pub records_read: u64,
     /// Records for the exchange that Kafka has not acknowledged.
@@ -35,6 +35,12 @@ pub struct PartitionReport {
     pub is_behind: bool,
     /// All that its inputs held this many milliseconds ago has been read, and what that led to has been sent.
     pub drained_ago: Option<u64>,
+    /// How many funnels lack their past.
+    pub awaiting_backfill: usize,
+    /// Whether any of those has outcomes.
+    pub outcomes_await_backfill: bool,
+    /// The stored events that the pass under way has yet to read.
+    pub backfill_rows_left: u64,
     pub is_published: bool,
     /// Why reading is held up.
     pub paused: Option<String>,
@@ -86,7 +92,11 @@ impl PartitionReport {
 
     /// Whether it has nothing to read and nothing under way, as far as it has heard.
     pub fn is_idle(&self) -> bool {
-        self.lag() == 0 && self.exchange_lag() == 0 && self.unsent == 0 && !self.is_behind
+        self.lag() == 0
+            && self.exchange_lag() == 0
+            && self.unsent == 0
+            && !self.is_behind
+            && self.awaiting_backfill == 0
     }
 
     pub fn partition_clock(&self) -> PartitionClock {

@@ -62,10 +62,14 @@ impl<'a> Steps<'a> {
     /// If the step fails, so does the task, and this returns false. Nothing but [`Self::finish`] may follow.
     #[inline]
     pub fn step(&mut self, input: Input<'_>, tools: &mut WorkerTools) -> bool {
-        let TaskState { partition, history, active_funnels } = &mut *self.state;
+        let TaskState { partition, history, active_funnels, republishes } = &mut *self.state;
         match &input {
             Input::Plan(plan) if Arc::ptr_eq(plan, partition.plan()) => {}
-            Input::Plan(_) | Input::Open { .. } => *active_funnels = None,
+            Input::Plan(_) => *active_funnels = None,
+            Input::Open { gap_until: Some(_), .. } | Input::Backfilled(_) => {
+                *active_funnels = None;
+                *republishes = true;
+            }
             _ => {}
         }
         let Self { task, outbox, .. } = *self;

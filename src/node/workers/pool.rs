@@ -30,8 +30,7 @@ impl Workers {
         cluster: &Arc<Cluster>,
         source: &EventSource,
     ) -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let count = process.settings.workers.unwrap_or(cores).min(pipeline.store.partitions() as usize);
+        let count = process.settings.worker_count().min(pipeline.store.partitions() as usize);
         let mut handles = Vec::new();
         for _ in 0..count {
             let (inbox, tasks) = crossbeam_channel::unbounded();

@@ -15,7 +15,6 @@ use crate::history::Erasures;
 use crate::live::{Hold, Input, InputKind, Tick, WorkerScratch};
 use crate::matching::Plan;
 use crate::node::cluster::Cluster;
-use crate::node::metrics;
 use crate::node::pipeline::Pipeline;
 use crate::node::task::{NewInputs, Steps, Task, WorkerTools};
 
@@ -204,16 +203,9 @@ impl<'a> Worker<'a> {
         ingested.err().map(|error| Some(format!("{error:#}")))
     }
 
-    /// Gets a task's flushes into its storage. Up to `allowed` may wait for a background thread; any more are ingested
-    /// here, so that reading waits for the disk and flushes never pile up in memory.
+    /// Gets a task's flushes into its storage. Up to `allowed` are left to a background thread.
     fn ingest(&mut self, task: &Task, allowed: u32) -> Result<()> {
-        let Some(state) = task.state() else { return Ok(()) };
-        let storage = state.partition.storage().clone();
-        let last = state.partition.last_flush();
-        drop(state);
-        if last - storage.ingested() > allowed {
-            storage.ingest(&storage.lock(), last - allowed).inspect_err(|_| metrics::DISK_FAILURES.inc())?;
-        }
+        let Some((storage, last)) = task.ingest_flushes(allowed)? else { return Ok(()) };
         if self.handed_off.insert(task.partition, last) != Some(last) {
             // A flush that fails there still waits, and is tried again here.
             self.runtime.spawn_blocking(move || {

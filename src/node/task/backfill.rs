@@ -1,0 +1,68 @@
+//! Reading a task's stored events into it, for the funnels that lack their past.
+
+use anyhow::{Context, Result, ensure};
+
+use super::handle::Task;
+use super::outbox::Outbox;
+use super::steps::{Steps, WorkerTools};
+use crate::history::{EventFileReader, StoredFile};
+use crate::live::{BackfillPass, Input};
+use crate::store::EventFile;
+
+const CLOSED: &str = "the partition was closed";
+
+/// A pass, and the files that a checkpoint has committed since it was planned.
+#[derive(Debug)]
+pub struct Backfill {
+    pub pass: BackfillPass,
+    /// Those that may have an event for it, the newest first.
+    pub files: Vec<StoredFile>,
+}
+
+impl Backfill {
+    pub fn new(pass: BackfillPass, partition: u32, listed: &[EventFile]) -> Result<Self> {
+        let mut files = StoredFile::all(listed, Some(partition))?;
+        files.retain(|StoredFile { stats, .. }| {
+            let has_tenant = pass.plan.funnels.iter().any(|planned| stats.may_have_tenant(&planned.funnel.key.tenant));
+            has_tenant && stats.newest >= pass.horizon
+        });
+        files.sort_by_key(|file| std::cmp::Reverse(file.stats.newest));
+        Ok(Self { pass, files })
+    }
+
+    /// Gives the task one file's events. It blocks, and lets the partition go after each batch of rows.
+    pub fn read_file(
+        &self,
+        file: &StoredFile,
+        reader: &EventFileReader,
+        task: &Task,
+        outbox: &Outbox,
+        tools: &mut WorkerTools,
+    ) -> Result<()> {
+        let is_wanted = |tenant: &str, event_type: &str| self.pass.plan.classifier.has_candidates(tenant, event_type);
+        reader.read_events(file, is_wanted, |columns, rows| {
+            let mut steps = Steps::begin(task, outbox).context(CLOSED)?;
+            // The scratch space learns the partition's fields from this.
+            ensure!(steps.step(Input::Plan(steps.partition().plan().clone()), tools), CLOSED);
+            for &row in rows {
+                let input = Input::Stored { pass: &self.pass, event: &columns.event(row), stamp: file.stats.stamp };
+                ensure!(steps.step(input, tools), CLOSED);
+            }
+            steps.finish(tools);
+            task.ingest_flushes(1).map(drop)
+        })
+    }
+
+    /// Tells the task that all the events have reached their homes.
+    pub fn finish(&self, task: &Task, outbox: &Outbox, tools: &mut WorkerTools) {
+        if let Some(mut steps) = Steps::begin(task, outbox) {
+            steps.step(Input::Backfilled(&self.pass), tools);
+            steps.finish(tools);
+        }
+        // What was planned meanwhile would repeat this pass. Funnels that were saved since get one of their own.
+        task.take_offered_backfill();
+        if task.report().awaiting_backfill > 0 {
+            task.checkpoint_wanted.notify_one();
+        }
+    }
+}
