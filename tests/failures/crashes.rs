@@ -4,7 +4,7 @@ use std::{fs, os::unix::process::ExitStatusExt, thread::sleep, time::Duration};
 
 use crate::rig::Rig;
 use crate::support::{PATIENCE, S3, wait_until_equal};
-use crate::traffic::{HOUR, START, day, funnel};
+use crate::traffic::{START, funnel};
 
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "a release build has no failpoints")]
@@ -71,19 +71,12 @@ fn a_definition_changed_just_before_a_crash() {
     rig.produce(500);
     rig.assert_live(&pod);
 
-    // Redis shows the new version, and no checkpoint has it.
+    // Redis shows the new version whole, and no checkpoint has its backfill.
     let edited = ["cart", "buy"];
     rig.define(&funnel(&edited));
-    let complete_from = || rig.redis.call::<Option<String>>(&["GET", "funnel:default:shop:complete_from"]);
-    let later = START + 72 * HOUR;
-    wait_until_equal(&Some(day(later)), complete_from);
+    wait_until_equal(&rig.traffic.recount(&edited, START), || rig.redis.counts());
     pod.restart();
-    rig.topic.produce(&rig.traffic.more_from(later, 500));
+    rig.produce(500);
     pod.wait_until_read(1500);
-
-    assert_eq!(complete_from(), Some(day(later)));
-    let mut shown = rig.redis.counts();
-    assert!(shown.keys().all(|key| !key.contains(":step:2:")), "the old version's keys are gone");
-    shown.retain(|key, _| key.split(':').nth(6).unwrap() >= day(later).as_str());
-    assert_eq!(shown, rig.traffic.recount(&edited, later));
+    assert_eq!(rig.redis.counts(), rig.traffic.recount(&edited, START));
 }

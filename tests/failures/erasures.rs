@@ -103,7 +103,7 @@ fn erasures_edits_and_restarts_under_traffic_leave_every_path_exact() {
         }
     });
     rig.wait_until_all_paths_agree(&pods[0], "shop", &STEPS, START);
-    rig.wait_until_all_paths_agree(&pods[1], "edited", steps, round_start(ROUNDS - 1));
+    rig.wait_until_all_paths_agree(&pods[1], "edited", steps, START);
 }
 
 fn edited(steps: &[&str]) -> Value {
