@@ -10,7 +10,7 @@ use super::request::Request;
 use super::shape::{Conditions, EventShape};
 use super::timeline::RowLayout;
 use crate::matching::{Matched, Plan, Planned};
-use crate::model::{DAY, Funnel, Invalid, Millis, OrderMode, Values, unit_id};
+use crate::model::{DAY, Funnel, Invalid, Millis, Values, unit_id};
 use crate::rollup::Selection;
 
 /// A question, compiled.
@@ -57,8 +57,7 @@ impl ScanPlan {
         let keeps_all = matches!(request, Request::Journeys(_));
         let any_type = keeps_all
             || labelling.reads_traits()
-            || funnel.definition.order_mode == OrderMode::Consecutive
-            || funnel.event_types().any(|name| name == "*");
+|| funnel.reads_every_type();
         let event_types = audience.event_types().filter(|_| !any_type).map(|mut types| {
             types.extend(funnel.event_types().cloned());
             types.sort();

@@ -90,13 +90,6 @@ impl Classifier {
         classifier
     }
 
-    /// Whether an event of this tenant and type could match, whatever its fields.
-    pub fn has_candidates(&self, tenant: &str, event_type: &str) -> bool {
-        self.tenants
-            .get(tenant)
-            .is_some_and(|index| !index.any_type.is_empty() || index.by_type.contains_key(event_type))
-    }
-
     /// Fills `matched`, and returns whether any funnel wants the event.
     #[inline]
     pub fn classify(&self, tenant: &str, event_type: &str, values: &Values, matched: &mut Matched) -> bool {

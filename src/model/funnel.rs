@@ -199,6 +199,11 @@ impl Funnel {
         self.definition.rules().flat_map(|(types, _)| types.names())
     }
 
+    /// Whether events of types that it does not name can change its attempts.
+    pub fn reads_every_type(&self) -> bool {
+        self.definition.order_mode == OrderMode::Consecutive || self.event_types().any(|name| name == "*")
+    }
+
     /// Every filter of a step or an exclusion.
     pub fn filters(&self) -> impl Iterator<Item = &Filter> {
         self.definition.rules().flat_map(|(_, filters)| filters)

@@ -10,6 +10,7 @@ use super::handle::Node;
 use super::metrics;
 use super::task::{Backfill, Task, WorkerTools};
 use crate::live::WorkerScratch;
+use crate::matching::Plan;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -20,7 +21,7 @@ pub async fn run(node: Node, task: Arc<Task>) {
         loop {
             let (pass, files) = task.next_backfill().await;
             let began = Instant::now();
-            let funnels = pass.plan.funnels.len();
+            let funnels = pass.funnels.len();
             tracing::info!(partition, funnels, "backfilling");
             match async { make_pass(&node, &task, Arc::new(Backfill::new(pass, partition, &files)?)).await }.await {
                 Ok(()) => tracing::info!(partition, funnels, "backfilled in {:.1?}", began.elapsed()),
@@ -38,7 +39,7 @@ pub async fn run(node: Node, task: Arc<Task>) {
 
 async fn make_pass(node: &Node, task: &Arc<Task>, backfill: Arc<Backfill>) -> Result<()> {
     let pipeline = &node.pipeline;
-    let mut tools = WorkerTools { scratch: WorkerScratch::new(&pipeline.events, &backfill.pass.plan)?, observer: None };
+    let mut tools = WorkerTools { scratch: WorkerScratch::new(&pipeline.events, &Plan::default())?, observer: None };
     let mut rows_left: u64 = backfill.files.iter().map(|file| file.stats.rows).sum();
     task.update_report(|report| report.backfill_rows_left = rows_left);
 

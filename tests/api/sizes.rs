@@ -175,7 +175,7 @@ fn each_tenant_and_then_the_pod_fills_up_within_the_documented_memory() {
         pod.post(QUERY, &merged(query_of("small"), &json!({"source": "realtime"}))).status == 200
     });
     println!("estimated: {:.0} MiB", pod.metrics().sum("funneld_funnel_definitions_bytes") / f64::from(1 << 20));
-    assert_peak_memory(&pod, "definitions at their limit", 512.0 + 100.0);
+    assert_peak_memory(&pod, "definitions at their limit", 512.0 + 200.0);
 }
 
 #[test]

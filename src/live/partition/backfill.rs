@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use hashbrown::HashSet;
 use itertools::Itertools;
 
 use super::records::{RecordPlace, input_seed};
@@ -15,18 +16,19 @@ use super::state::Partition;
 use crate::decode::FieldReader;
 use crate::history::StoredEvent;
 use crate::live::active::{Activation, Past};
-use crate::matching::{Plan, Planned};
-use crate::model::Millis;
+use crate::matching::Planned;
+use crate::model::{Funnel, Millis};
 
 /// One pass over the stored events, for all the funnels that lacked their past when it was planned.
 #[derive(Debug)]
 pub struct BackfillPass {
-    /// Those funnels alone.
-    pub plan: Plan,
+    pub funnels: Vec<Arc<Funnel>>,
     /// No older event can count.
     pub horizon: Millis,
     /// The ids of their activations, in order.
     activations: Vec<u32>,
+    /// The hashes of their predicates.
+    predicates: HashSet<u64>,
 }
 
 impl Partition {
@@ -38,10 +40,11 @@ impl Partition {
     /// `None` if no funnel needs one. The pass must be given every event that the partition has read by now.
     pub fn plan_backfill(&self) -> Option<BackfillPass> {
         self.awaiting_backfill().next()?;
-        let funnels = self.awaiting_backfill().map(|planned| (Arc::clone(&planned.funnel), planned.activated_at));
+        let roles = self.awaiting_backfill().flat_map(|planned| &planned.roles);
         let ids = self.active.awaiting_backfill().iter().map(|&funnel| self.active.activation(funnel).id);
         Some(BackfillPass {
-            plan: Plan::live(self.active.plan.revision, funnels),
+funnels: self.awaiting_backfill().map(|planned| Arc::clone(&planned.funnel)).collect(),
+predicates: roles.map(|&(predicate, _)| self.active.plan.predicates[predicate as usize].hash).collect(),
             horizon: self.active.horizon(),
             activations: ids.sorted().collect(),
         })
@@ -76,7 +79,7 @@ impl Partition {
         let event = stored.to_event(values.context("a stored event's body is not a JSON object")?);
 
         plan.classifier.classify(event.tenant, event.event_type, event.values, &mut work.matched);
-        let is_wanted = |&predicate: &u32| pass.plan.index_of(plan.predicates[predicate as usize].hash).is_some();
+        let is_wanted = |&predicate: &u32| pass.predicates.contains(&plan.predicates[predicate as usize].hash);
         work.matched.predicates.retain(is_wanted);
         if work.matched.predicates.is_empty() {
             return Ok(());

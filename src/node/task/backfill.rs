@@ -1,6 +1,7 @@
 //! Reading a task's stored events into it, for the funnels that lack their past.
 
 use anyhow::{Context, Result, ensure};
+use hashbrown::{HashMap, HashSet};
 
 use super::handle::Task;
 use super::outbox::Outbox;
@@ -17,17 +18,26 @@ pub struct Backfill {
     pub pass: BackfillPass,
     /// Those that may have an event for it, the newest first.
     pub files: Vec<StoredFile>,
+    /// By tenant, the event types that matter; `None` if all do.
+    types: HashMap<String, Option<HashSet<String>>>,
 }
 
 impl Backfill {
     pub fn new(pass: BackfillPass, partition: u32, listed: &[EventFile]) -> Result<Self> {
+        let mut types = HashMap::new();
+        for funnel in &pass.funnels {
+            match types.entry(funnel.key.tenant.clone()).or_insert_with(|| Some(HashSet::new())) {
+                Some(named) if !funnel.reads_every_type() => named.extend(funnel.event_types().cloned()),
+                all => *all = None,
+            }
+        }
         let mut files = StoredFile::all(listed, Some(partition))?;
         files.retain(|StoredFile { stats, .. }| {
-            let has_tenant = pass.plan.funnels.iter().any(|planned| stats.may_have_tenant(&planned.funnel.key.tenant));
+            let has_tenant = types.keys().any(|tenant| stats.may_have_tenant(tenant));
             has_tenant && stats.newest >= pass.horizon
         });
         files.sort_by_key(|file| std::cmp::Reverse(file.stats.newest));
-        Ok(Self { pass, files })
+        Ok(Self { pass, files, types })
     }
 
     /// Gives the task one file's events. It blocks, and lets the partition go after each batch of rows.
@@ -39,7 +49,7 @@ impl Backfill {
         outbox: &Outbox,
         tools: &mut WorkerTools,
     ) -> Result<()> {
-        let is_wanted = |tenant: &str, event_type: &str| self.pass.plan.classifier.has_candidates(tenant, event_type);
+        let is_wanted = |tenant: &str, event_type: &str| { self.types.get(tenant).is_some_and(|types| types.as_ref().is_none_or(|named| named.contains(event_type))) };
         reader.read_events(file, is_wanted, |columns, rows| {
             let mut steps = Steps::begin(task, outbox).context(CLOSED)?;
             // The scratch space learns the partition's fields from this.
