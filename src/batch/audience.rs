@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use hashbrown::HashSet;
 
-use super::key::Key;
 use super::shape::{Conditions, EventShape};
+use super::subject_hash::SubjectHash;
 use super::timeline::Row;
 use crate::matching::Plan;
 use crate::model::identity::{IDENTIFY_TYPES, Id};
@@ -16,7 +16,7 @@ const TRAIT_PREFIXES: [&str; 5] = ["traits.", "context.traits.", "$set.", "user_
 
 #[derive(Default)]
 pub struct AudienceFilter {
-    users: Option<HashSet<Key>>,
+    users: Option<HashSet<SubjectHash>>,
     behaviours: Vec<BehaviourFilter>,
     traits: Vec<TraitFilter>,
 }
@@ -56,7 +56,7 @@ impl TraitSlots {
 impl AudienceFilter {
     pub fn new(audience: &Audience, funnel: &Funnel, plan: &mut Plan, now: Millis) -> Result<Self, Invalid> {
         // Lists of users hold anonymous ids too, for the visitors who never signed in.
-        let either_kind = |id: String| [Key::of(Id::user(&id)), Key::of(Id::visitor(&id))];
+        let either_kind = |id: String| [SubjectHash::of(Id::user(&id)), SubjectHash::of(Id::visitor(&id))];
         let keys = |ids: &Vec<UserId>| ids.iter().map(UserId::to_string).flat_map(either_kind).collect();
         let mut filter = Self { users: audience.users.as_ref().map(keys), ..Self::default() };
         for (at, behaviour) in audience.behaviours().enumerate() {

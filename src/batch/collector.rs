@@ -7,11 +7,11 @@ use hashbrown::{HashMap, hash_map::Entry};
 
 use super::identity::ClaimWriter;
 use super::interners::name_hash;
-use super::key::Key;
 use super::scan::Scan;
 use super::scan_plan::DescribeScratch;
 use super::shape::EventShape;
 use super::slices::SliceWriter;
+use super::subject_hash::SubjectHash;
 use super::timeline::{Row, RowLayout};
 use crate::decode::each_field;
 use crate::history::{Coded, Erasures};
@@ -107,7 +107,7 @@ impl<'a> Collector<'a> {
         }
         let Some(class) = self.class(kind, event.event_type, event.values)? else { return Ok(()) };
         let flags = Row::flags(event.sent != Some(event.time));
-        self.add(class, (Key::of(event.sender()), event.user), event.time, event.fingerprint(), flags)
+        self.add(class, (SubjectHash::of(event.sender()), event.user), event.time, event.fingerprint(), flags)
     }
 
     /// Hands over what was pushed. Without this, it is lost.
@@ -212,7 +212,7 @@ impl<'a> Collector<'a> {
     pub(super) fn add<'s>(
         &'s mut self,
         class: EventClass,
-        (mut key, mut user): (Key, &'s str),
+        (mut key, mut user): (SubjectHash, &'s str),
         time: Millis,
         mut fingerprint: u64,
         flags: u32,
@@ -223,7 +223,7 @@ impl<'a> Collector<'a> {
                 fingerprint = among_senders(fingerprint, &key.to_bytes());
             }
             user = &self.unit;
-            key = Key::of(Id::user(user));
+            key = SubjectHash::of(Id::user(user));
         }
         if self.share.is_some_and(|share| key.rank() >= share) {
             return Ok(());
@@ -248,7 +248,7 @@ impl<'a> Collector<'a> {
             if self.claims.write(claim)?
                 && let Some(names) = &mut self.names
             {
-                names.write_labelled(Key::of(Id::user(claim.owner)), &[], claim.owner)?;
+                names.write_labelled(SubjectHash::of(Id::user(claim.owner)), &[], claim.owner)?;
             }
         }
         Ok(())

@@ -5,14 +5,20 @@ use anyhow::Result;
 use super::limits::Limits;
 use super::request::{Answer, Request};
 use super::resolved_scan::ResolvedScan;
-use super::scan::{Scan, Source};
+use super::scan::{Scan, ScanSource};
 use super::{identity, reports};
 use crate::model::{Funnel, Millis};
 
 /// Answers a request from the events of `source`. `now` is the wall clock.
 ///
 /// A request that cannot be answered as it stands fails with a [`crate::model::Invalid`].
-pub fn answer(funnel: &Funnel, request: &Request, source: &dyn Source, limits: &Limits, now: Millis) -> Result<Answer> {
+pub fn answer(
+    funnel: &Funnel,
+    request: &Request,
+    source: &dyn ScanSource,
+    limits: &Limits,
+    now: Millis,
+) -> Result<Answer> {
     let mut scan = Scan::new(funnel, request, limits, now)?;
     source.read(&scan)?;
     identity::resolve(&mut scan)?;

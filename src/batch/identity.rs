@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use hashbrown::HashMap;
 
-use super::key::{Key, part};
 use super::scan::Scan;
 use super::slices::{SLICES, SliceWriter, Slices, labelled};
+use super::subject_hash::{SubjectHash, part};
 use super::timeline::Row;
 use crate::model::Millis;
 use crate::model::identity::{self, Claim, ClaimKind, Claims, Id};
@@ -20,7 +20,7 @@ const RECENT_CLAIMS: usize = 1 << 16;
 pub struct ClaimWriter<'a> {
     out: SliceWriter<'a>,
     /// The owner and the time of the last claim of each kind that was written on an id.
-    recent: HashMap<(Key, ClaimKind), (Key, Millis)>,
+    recent: HashMap<(SubjectHash, ClaimKind), (SubjectHash, Millis)>,
 }
 
 impl<'a> ClaimWriter<'a> {
@@ -30,8 +30,8 @@ impl<'a> ClaimWriter<'a> {
 
     /// Returns `false` for a claim that only repeats an earlier one.
     pub fn write(&mut self, claim: Claim<'_>) -> Result<bool> {
-        let id = Key::of(claim.on);
-        let owner = Key::of(Id::user(claim.owner));
+        let id = SubjectHash::of(claim.on);
+        let owner = SubjectHash::of(Id::user(claim.owner));
         if self.recent.get(&(id, claim.kind)).is_some_and(|&(known, time)| known == owner && time <= claim.time) {
             return Ok(false);
         }
@@ -51,8 +51,8 @@ impl<'a> ClaimWriter<'a> {
 }
 
 /// The claims on each id of a slice.
-fn claims_in(scan: &Scan, slice: usize) -> Result<HashMap<Key, Claims>> {
-    let mut claims = HashMap::<Key, Claims>::new();
+fn claims_in(scan: &Scan, slice: usize) -> Result<HashMap<SubjectHash, Claims>> {
+    let mut claims = HashMap::<SubjectHash, Claims>::new();
     scan.claims.read(slice, |bytes| {
         for (id, header, owner) in labelled::<HEADER>(bytes) {
             let kind = ClaimKind::ALL[usize::from(header[0])];
@@ -73,7 +73,7 @@ fn owners_of_owners(scan: &Scan) -> Result<HashMap<String, String>> {
         let mut out = owners.writer();
         for slice in slices {
             for owner in claims_in(scan, slice)?.values().filter_map(Claims::owner) {
-                out.write_labelled(Key::of(Id::user(owner)), &[], owner)?;
+                out.write_labelled(SubjectHash::of(Id::user(owner)), &[], owner)?;
             }
         }
         out.finish()
@@ -122,11 +122,12 @@ pub fn resolve(scan: &mut Scan) -> Result<()> {
     scan.in_parallel(SLICES, |slices| {
         let mut out = resolved.writer();
         for slice in slices {
-            let root_of = |(id, claims): (Key, Claims)| {
+            let root_of = |(id, claims): (SubjectHash, Claims)| {
                 let owner = claims.owner()?;
-                Some((id, Key::of(Id::user(roots.get(owner).copied().unwrap_or(owner)))))
+                Some((id, SubjectHash::of(Id::user(roots.get(owner).copied().unwrap_or(owner)))))
             };
-            let moves: HashMap<Key, Key> = claims_in(scan, slice)?.into_iter().filter_map(root_of).collect();
+            let moves: HashMap<SubjectHash, SubjectHash> =
+                claims_in(scan, slice)?.into_iter().filter_map(root_of).collect();
             scan.rows.read(slice, |bytes| {
                 for row in layout.rows(bytes) {
                     layout.write(&Row { user: moves.get(&row.user).copied().unwrap_or(row.user), ..row }, &mut out)?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use hashbrown::HashSet;
 use serde::Serialize;
 
-use super::key::Key;
+use super::subject_hash::SubjectHash;
 use crate::decode::FieldReader;
 use crate::files::excerpt;
 use crate::history::{ClaimVisitor, LinkedIds, Snapshot, StoredEvent};
@@ -114,7 +114,7 @@ impl Inspection {
         let as_of = archive.each_event(None, &mut |event| {
             let Some(values) = reader.read(event.body.as_bytes()) else { return };
             if unit_id(slots.iter().map(|&slot| values.get(slot)), &mut unit) && unit == id {
-                let fingerprint = among_senders(event.fingerprint, &Key::of(event.sender()).to_bytes());
+                let fingerprint = among_senders(event.fingerprint, &SubjectHash::of(event.sender()).to_bytes());
                 events.push(JudgedEvent { fingerprint, ..judge(&plan, event, values) });
             }
         })?;

@@ -1,6 +1,6 @@
 //! The batch path: any question, answered from the events themselves.
 //!
-//! A [`Source`] pushes events into a [`Scan`], which keeps what the question needs of each as a small row, in slices
+//! A [`ScanSource`] pushes events into a [`Scan`], which keeps what the question needs of each as a small row, in slices
 //! of users that spill to disk. [`answer`] then moves rows to the users that own their ids, and takes each user's
 //! timeline through the matcher. [`Service`] runs that over stored events, as jobs with a cache.
 
@@ -12,7 +12,6 @@ mod identity;
 mod inspection;
 mod interners;
 mod journeys;
-mod key;
 mod labelling;
 mod limits;
 mod reports;
@@ -24,6 +23,7 @@ mod service;
 mod shape;
 mod slices;
 mod stored;
+mod subject_hash;
 mod timeline;
 mod who;
 
@@ -34,6 +34,6 @@ pub use inspection::{Archive, Inspection};
 pub use journeys::{Direction, Journeys, Path, Paths};
 pub use limits::Limits;
 pub use request::{Answer, Request};
-pub use scan::{Scan, Source};
-pub use service::{Error, Job, JobStatus, Known, NightlySchedule, Reply, Service, Settings, Setup};
+pub use scan::{Scan, ScanSource};
+pub use service::{Error, Job, JobStatus, Known, NightlySchedule, Reply, Service, ServiceSetup, Settings};
 pub use who::{Outcome, People, Person, Who};

@@ -4,11 +4,11 @@ use anyhow::Result;
 use hashbrown::{HashMap, HashSet};
 
 use super::interners::Interners;
-use super::key::Key;
 use super::limits::ScanProgress;
 use super::scan::Scan;
 use super::shape::EventShape;
 use super::slices::{SLICES, Slices, labelled};
+use super::subject_hash::SubjectHash;
 use super::timeline::{Grouper, Row, possible_copies, without_copies};
 use crate::matching::{Attempt, Attempts, Mark, Matcher};
 use crate::model::{CountBy, Funnel, Invalid, Query};
@@ -184,7 +184,7 @@ impl<'a> ResolvedScan<'a> {
         Ok(Pass { reports, waiting, wanted_places: places.concat() })
     }
 
-    fn names_in(&self, slice: usize) -> Result<HashMap<Key, String>> {
+    fn names_in(&self, slice: usize) -> Result<HashMap<SubjectHash, String>> {
         let mut ids = HashMap::new();
         if let Some(names) = &self.scan.names {
             names.read(slice, |bytes| {

@@ -17,7 +17,7 @@ use crate::history::Erasures;
 use crate::model::{Funnel, Invalid, Millis, Vocabulary};
 
 /// Somewhere that events are kept.
-pub trait Source {
+pub trait ScanSource {
     /// Pushes the events into [`Scan::collector`]s, from any number of threads.
     ///
     /// It may leave out those that are not of the scan's tenant, event types and times, except for the tenant's events

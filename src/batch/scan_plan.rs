@@ -55,9 +55,7 @@ impl ScanPlan {
         };
 
         let keeps_all = matches!(request, Request::Journeys(_));
-        let any_type = keeps_all
-            || labelling.reads_traits()
-|| funnel.reads_every_type();
+        let any_type = keeps_all || labelling.reads_traits() || funnel.reads_every_type();
         let event_types = audience.event_types().filter(|_| !any_type).map(|mut types| {
             types.extend(funnel.event_types().cloned());
             types.sort();

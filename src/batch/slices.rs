@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use super::key::Key;
+use super::subject_hash::SubjectHash;
 
-pub const SLICES: usize = 1 << Key::SLICE_BITS;
+pub const SLICES: usize = 1 << SubjectHash::SLICE_BITS;
 const CHUNK_BYTES: usize = 32 << 10;
 
 /// The room that all the slices of one scan share.
@@ -113,7 +113,7 @@ pub struct SliceWriter<'a> {
 impl SliceWriter<'_> {
     /// The buffer to which a record of `length` bytes for this user is to be appended.
     #[inline]
-    pub fn room(&mut self, user: Key, length: usize) -> Result<&mut Vec<u8>> {
+    pub fn room(&mut self, user: SubjectHash, length: usize) -> Result<&mut Vec<u8>> {
         let slice = user.slice();
         if self.buffers[slice].len() + length > CHUNK_BYTES {
             self.flush(slice, CHUNK_BYTES)?;
@@ -122,7 +122,7 @@ impl SliceWriter<'_> {
     }
 
     /// Appends a record that is a user, a header of fixed size, and a text. [`labelled`] reads these.
-    pub fn write_labelled(&mut self, user: Key, header: &[u8], text: &str) -> Result<()> {
+    pub fn write_labelled(&mut self, user: SubjectHash, header: &[u8], text: &str) -> Result<()> {
         let record = [&user.to_bytes()[..], header, &(text.len() as u32).to_le_bytes(), text.as_bytes()];
         let buffer = self.room(user, record.iter().map(|part| part.len()).sum())?;
         for part in record {
@@ -147,13 +147,13 @@ impl SliceWriter<'_> {
 }
 
 /// The records that [`SliceWriter::write_labelled`] wrote.
-pub fn labelled<const HEADER: usize>(mut bytes: &[u8]) -> impl Iterator<Item = (Key, &[u8; HEADER], &str)> {
+pub fn labelled<const HEADER: usize>(mut bytes: &[u8]) -> impl Iterator<Item = (SubjectHash, &[u8; HEADER], &str)> {
     std::iter::from_fn(move || {
         let (user, rest) = bytes.split_first_chunk()?;
         let (header, rest) = rest.split_first_chunk()?;
         let (length, rest) = rest.split_first_chunk()?;
         let (text, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
         bytes = rest;
-        Some((Key::from_bytes(user), header, str::from_utf8(text).ok()?))
+        Some((SubjectHash::from_bytes(user), header, str::from_utf8(text).ok()?))
     })
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 
 use super::collector::{Collector, TypeClass};
-use super::key::Key;
-use super::scan::{Scan, Source};
+use super::scan::{Scan, ScanSource};
+use super::subject_hash::SubjectHash;
 use super::timeline::Row;
 use crate::decode::FieldReader;
 use crate::history::{
@@ -24,7 +24,7 @@ pub fn files_for<'a>(snapshot: &'a Snapshot, times: &Range<Millis>) -> impl Iter
     snapshot.files.iter().filter(|file| file.stats.has_links || file.stats.overlaps(times))
 }
 
-impl Source for Snapshot {
+impl ScanSource for Snapshot {
     fn read(&self, scan: &Scan) -> Result<()> {
         if let Some(clock) = self.clock {
             scan.show_clock(clock);
@@ -50,11 +50,11 @@ impl Source for Snapshot {
 
 /// Another source, less what erasures cover.
 pub struct Unerased<'a> {
-    pub source: &'a dyn Source,
+    pub source: &'a dyn ScanSource,
     pub erasures: &'a Arc<Erasures>,
 }
 
-impl Source for Unerased<'_> {
+impl ScanSource for Unerased<'_> {
     fn read(&self, scan: &Scan) -> Result<()> {
         scan.erasures.get_or_init(|| Arc::clone(self.erasures));
         self.source.read(scan)
@@ -160,7 +160,7 @@ impl<'a> StoredEventReader<'a> {
             };
             if let Some(class) = class {
                 let flags = Row::flags(columns.is_restamped(row));
-                let user = (Key::hashed(columns.user_hash(row), columns.is_anonymous(row)), columns.user(row));
+                let user = (SubjectHash::hashed(columns.user_hash(row), columns.is_anonymous(row)), columns.user(row));
                 collector.add(class, user, columns.time[row], columns.fingerprint[row], flags)?;
             }
         }

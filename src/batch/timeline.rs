@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 
-use super::key::{Key, part};
 use super::slices::{SliceWriter, Slices};
+use super::subject_hash::{SubjectHash, part};
 use crate::model::Millis;
 use crate::model::duplicates::{NO_FINGERPRINT, each_later_copy};
 
 /// What is kept of an event.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Row {
-    pub user: Key,
+    pub user: SubjectHash,
     /// The number of the event's shape, and the flags below.
     pub tag: u32,
     pub time: Millis,
@@ -76,7 +76,7 @@ impl RowLayout {
     #[inline]
     pub fn rows(self, bytes: &[u8]) -> impl Iterator<Item = Row> {
         bytes.chunks_exact(self.width()).map(move |bytes| Row {
-            user: Key::from_bytes(&part(bytes, 0)),
+            user: SubjectHash::from_bytes(&part(bytes, 0)),
             tag: u32::from_le_bytes(part(bytes, 12)),
             time: Millis::from_le_bytes(part(bytes, 16)),
             fingerprint: u64::from_le_bytes(part(bytes, 24)),

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::client::{Client, Parameters};
 use super::settings::Settings;
 use super::table::{EventExpressions, EventTable};
-use crate::batch::{Collector, Scan, Source};
+use crate::batch::{Collector, Scan, ScanSource};
 use crate::decode::{self, Decoder, Record};
 use crate::files::Report;
 use crate::model::identity::{Id, Links};
@@ -31,7 +31,7 @@ impl Events {
     }
 }
 
-impl Source for Events {
+impl ScanSource for Events {
     fn read(&self, scan: &Scan) -> Result<()> {
         let client = Client::new(&self.settings)?;
         let mut table = EventTable::describe(&client, &self.settings, &self.events)?;

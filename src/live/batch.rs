@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use super::log::{EventCopy, Origin};
+use super::log::{CopyOrigin, EventCopy};
 use crate::model::{Millis, UserKey};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,7 +32,7 @@ pub struct EventBatch {
     subjects: Vec<Subject>,
     positions: HashTable<u32>,
     terms: Vec<u8>,
-    origins: Vec<Origin>,
+    origins: Vec<CopyOrigin>,
     /// Ranges of `name_text`.
     names: Vec<(u32, u32)>,
     name_text: String,
@@ -68,7 +68,7 @@ impl EventBatch {
             known.name = self.names.len() as u32;
         }
         let mut origin = 0;
-        if copy.origin != Origin::OWN {
+        if copy.origin != CopyOrigin::OWN {
             self.origins.push(copy.origin);
             origin = self.origins.len() as u32;
         }
@@ -115,7 +115,7 @@ impl EventBatch {
             time: event.time,
             fingerprint: event.fingerprint,
             terms: &terms[event.terms.0 as usize..event.terms.1 as usize],
-            origin: event.origin.checked_sub(1).map_or(Origin::OWN, |at| origins[at as usize]),
+            origin: event.origin.checked_sub(1).map_or(CopyOrigin::OWN, |at| origins[at as usize]),
         });
         let (from, to) = name.checked_sub(1).map_or((0, 0), |at| self.names[at as usize]);
         (key, &self.name_text[from as usize..to as usize], copies)

@@ -21,7 +21,7 @@ mod stored;
 pub use budget::Budget;
 pub use cells::StepTotals;
 pub use exchange::{Homes, Partitioner, PartitionerFit};
-pub use outcomes::{Outcome, Verdict};
+pub use outcomes::{OutcomeEvent, Verdict};
 pub use partition::{BackfillPass, Effects, Hold, Input, Partition, PartitionConfig, Tick, WorkerScratch};
 pub use progress::{InputKind, InputProgress, Progress, RecordOffset};
 pub use query::{IdNeighbours, Inexactness, RollupAnswer, RollupQuery};

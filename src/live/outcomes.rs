@@ -26,7 +26,7 @@ pub enum Verdict {
 
 /// One record of the outcomes topic. The last with a given `outcome_id` holds.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Outcome {
+pub struct OutcomeEvent {
     pub outcome_id: String,
     pub outcome: Verdict,
     /// Another outcome was sent under this id before.
@@ -75,9 +75,9 @@ impl TimerPayload {
         xxh3_64(&bytes)
     }
 
-    pub fn outcome(&self, funnel: &Funnel, outcome: Verdict, correction: bool) -> Outcome {
+    pub fn outcome(&self, funnel: &Funnel, outcome: Verdict, correction: bool) -> OutcomeEvent {
         let held = Label::unpack(&self.held).map(|part| part.text().map(str::to_owned));
-        Outcome {
+        OutcomeEvent {
             outcome_id: format!("{:x}-{:016x}", self.entered_at, self.hash(funnel)),
             outcome,
             correction,
@@ -103,7 +103,7 @@ pub struct OutcomeWriter {
     /// which now go to another user at once. While this holds, every entry that does not stay is therefore retracted.
     pub is_replaying: bool,
     pub timers: Writes,
-    pub ready: Vec<Outcome>,
+    pub ready: Vec<OutcomeEvent>,
 }
 
 impl OutcomeWriter {

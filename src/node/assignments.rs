@@ -16,7 +16,7 @@ use super::ownership::{Host, keep_partition};
 const STOP_TIMEOUT: Duration = Duration::from_secs(13);
 
 #[derive(Clone)]
-struct Assignment {
+struct HeldPartition {
     released: CancellationToken,
     /// Cancelled once the partition's folder is free.
     ended: CancellationToken,
@@ -26,7 +26,7 @@ pub struct Assignments {
     host: Arc<ProcessHost>,
     runtime: Handle,
     /// A released one stays, since its successor must wait until it has left the folder.
-    by_partition: Mutex<HashMap<u32, Assignment>>,
+    by_partition: Mutex<HashMap<u32, HeldPartition>>,
 }
 
 impl Assignments {
@@ -46,7 +46,7 @@ impl Assignments {
     fn take_one(&self, partition: u32) {
         let host = self.host.clone();
         let assignment =
-            Assignment { released: host.node.process.stopping.child_token(), ended: CancellationToken::new() };
+            HeldPartition { released: host.node.process.stopping.child_token(), ended: CancellationToken::new() };
         let previous = self.by_partition.lock().insert(partition, assignment.clone());
         self.runtime.spawn(async move {
             let _ends = assignment.ended.drop_guard();

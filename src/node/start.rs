@@ -108,7 +108,7 @@ impl Node {
             move || catalog.current().all().cloned().collect()
         };
         let surveyor = cluster.clone();
-        let batch = batch::Service::start(batch::Setup {
+        let batch = batch::Service::start(batch::ServiceSetup {
             settings: setup.batch,
             history: history.clone(),
             dir: batch_dir,

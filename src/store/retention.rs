@@ -16,13 +16,13 @@ const EVENT_SWEEP_INTERVAL: Millis = HOUR / 6;
 
 /// What clean-up needs to know of a manifest.
 #[derive(Debug, Clone, Copy)]
-struct Entry {
+struct ManifestDates {
     checkpoint: u64,
     written_at: Millis,
 }
 
 /// The numbers of the manifests to keep. Of each stretch of time the first stays, so a choice once made holds.
-fn kept(manifests: &BTreeMap<u64, Entry>, now: Millis, keep_for: Millis) -> BTreeSet<u64> {
+fn kept(manifests: &BTreeMap<u64, ManifestDates>, now: Millis, keep_for: Millis) -> BTreeSet<u64> {
     let mut checkpoints = HashSet::new();
     let newest = manifests.iter().rev().filter(|(_, entry)| checkpoints.insert(entry.checkpoint)).take(NEWEST);
     let mut kept: BTreeSet<u64> = newest.map(|(&number, _)| number).collect();
@@ -38,7 +38,7 @@ fn kept(manifests: &BTreeMap<u64, Entry>, now: Millis, keep_for: Millis) -> BTre
 #[derive(Debug, Default)]
 pub struct Cleaner {
     /// The manifests read so far, with the names of their state files.
-    known: BTreeMap<u64, (Entry, Vec<String>)>,
+    known: BTreeMap<u64, (ManifestDates, Vec<String>)>,
     events_swept_at: Option<Millis>,
 }
 
@@ -91,7 +91,7 @@ impl Cleaner {
     }
 
     fn learn(&mut self, manifest: &Manifest) {
-        let entry = Entry { checkpoint: manifest.checkpoint, written_at: manifest.written_at };
+        let entry = ManifestDates { checkpoint: manifest.checkpoint, written_at: manifest.written_at };
         self.known.insert(manifest.number, (entry, manifest.state.iter().map(|file| file.name.clone()).collect()));
     }
 }
@@ -108,7 +108,7 @@ mod tests {
         let last = (2 * DAY + HOUR / 2) / every;
         for number in 1..=last as u64 {
             let now = number as Millis * every;
-            manifests.insert(number, Entry { checkpoint: number, written_at: now });
+            manifests.insert(number, ManifestDates { checkpoint: number, written_at: now });
             let kept = kept(&manifests, now, DAY);
             manifests.retain(|number, _| kept.contains(number));
         }
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn a_crash_loop_does_not_push_older_checkpoints_out() {
         let checkpoints = [1, 2, 3, 3, 3, 3, 7];
-        let manifests = (1..).zip(checkpoints.map(|checkpoint| Entry { checkpoint, written_at: 0 })).collect();
+        let manifests = (1..).zip(checkpoints.map(|checkpoint| ManifestDates { checkpoint, written_at: 0 })).collect();
         assert_eq!(kept(&manifests, DAY, 0), BTreeSet::from([2, 6, 7]));
     }
 }

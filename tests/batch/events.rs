@@ -1,6 +1,6 @@
 //! Events and questions, as tests write them.
 
-use funneld::batch::{self, Answer, Limits, Request, Scan, Source};
+use funneld::batch::{self, Answer, Limits, Request, Scan, ScanSource};
 use funneld::decode::{self, Decoder, Record};
 use funneld::model::{DAY, Event, Funnel, Millis, Query, from_json};
 use funneld::rollup::Response;
@@ -111,7 +111,7 @@ pub fn decode(events: &[Value], settings: &decode::Settings, fields: &[String], 
 #[derive(Default)]
 pub struct Listed(pub Vec<Value>, pub decode::Settings);
 
-impl Source for Listed {
+impl ScanSource for Listed {
     fn read(&self, scan: &Scan) -> anyhow::Result<()> {
         for part in self.0.chunks(self.0.len() / 3 + 1) {
             let mut collector = scan.collector();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, StringArray, TimestampMicrosecondArray};
-use funneld::batch::{self, Limits, Request, Scan, Source};
+use funneld::batch::{self, Limits, Request, Scan, ScanSource};
 use funneld::decode::Settings;
 use funneld::files::Report;
 use funneld::model::Query;
@@ -42,7 +42,7 @@ impl Mixed {
     }
 }
 
-impl Source for Mixed {
+impl ScanSource for Mixed {
     fn read(&self, scan: &Scan) -> anyhow::Result<()> {
         let mut report = Report::default();
         if batch::scan_parquet(scan, self.file.path(), &Settings::default(), &mut report)? {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use funneld::batch::{Error, Job, JobStatus, Known, Reply, Request, Scan, Service, Settings, Setup, Source};
+use funneld::batch::{Error, Job, JobStatus, Known, Reply, Request, Scan, ScanSource, Service, ServiceSetup, Settings};
 use funneld::model::{Query, rfc3339};
 use serde_json::json;
 
@@ -18,7 +18,7 @@ struct Gated {
     reads: AtomicUsize,
 }
 
-impl Source for Gated {
+impl ScanSource for Gated {
     fn read(&self, scan: &Scan) -> anyhow::Result<()> {
         self.reads.fetch_add(1, SeqCst);
         wait_for("the gate", || scan.report_progress(0.5).is_err() || self.open.load(SeqCst));
@@ -32,7 +32,7 @@ impl Source for Gated {
 async fn process(rig: &Rig, source: &Arc<Gated>) -> Service {
     let settings = Settings { patience: "0s".parse().unwrap(), concurrency: 1, queue: 1, ..Settings::default() };
     let funnels = Box::new(|| vec![funnel("a", json!({})).into()]);
-    Service::start(Setup { settings, source: Some(source.clone()), funnels, ..rig.setup().await }).unwrap()
+    Service::start(ServiceSetup { settings, source: Some(source.clone()), funnels, ..rig.setup().await }).unwrap()
 }
 
 /// The job, once `service` shows it stalled at the gate.

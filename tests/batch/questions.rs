@@ -1,6 +1,6 @@
 //! Audiences, samples, who and journeys.
 
-use funneld::batch::{self, Answer, Limits, People, Request, Scan, Source};
+use funneld::batch::{self, Answer, Limits, People, Request, Scan, ScanSource};
 use funneld::model::{Event, Values, from_json};
 use serde_json::{Value, json};
 
@@ -97,7 +97,7 @@ fn journeys_lead_before_after_and_between_steps() {
 /// 2,000 users with up to five entries each, of whom a third convert. The seed changes their ids alone.
 struct Crowd(u64);
 
-impl Source for Crowd {
+impl ScanSource for Crowd {
     fn read(&self, scan: &Scan) -> anyhow::Result<()> {
         let (mut collector, values) = (scan.collector(), &Values::default());
         for person in 0..2000 {

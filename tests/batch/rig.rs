@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use funneld::batch::{self, Answer, JobStatus, Known, Reply, Request, Service, Setup};
+use funneld::batch::{self, Answer, JobStatus, Known, Reply, Request, Service, ServiceSetup};
 use funneld::erasure::{Eraser, ErasureStatus, ErasureTarget};
 use funneld::history::{self, History, Import, Imported, InputEnd, RecordPosition, StoredFile, Writer};
 use funneld::model::{Funnel, Query};
@@ -42,7 +42,7 @@ impl Rig {
     }
 
     /// The setup of another process on the same store.
-    pub async fn setup(&self) -> Setup {
+    pub async fn setup(&self) -> ServiceSetup {
         setup(History::open(self.history.settings().clone(), &self.store).await.unwrap(), &self.dir)
     }
 
@@ -131,9 +131,9 @@ impl Rig {
     }
 }
 
-fn setup(history: History, dir: &TempDir) -> Setup {
+fn setup(history: History, dir: &TempDir) -> ServiceSetup {
     let settings = batch::Settings::default();
-    Setup {
+    ServiceSetup {
         settings,
         history,
         dir: dir.path().join("batch"),

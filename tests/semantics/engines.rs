@@ -7,7 +7,7 @@ use funneld::batch::{self, Answer, Limits, Request, Scan};
 use funneld::decode::{self, Decoder, Record};
 use funneld::history::{Erasure, Erasures, RecordPosition};
 use funneld::live::{
-    Budget, Effects, Homes, Input, InputKind, InputProgress, Outcome, Partition, PartitionConfig, Partitioner,
+    Budget, Effects, Homes, Input, InputKind, InputProgress, OutcomeEvent, Partition, PartitionConfig, Partitioner,
     RecordOffset, RollupAnswer, RollupQuery, Tick, WorkerScratch,
 };
 use funneld::matching::Plan;
@@ -38,7 +38,7 @@ fn settings() -> decode::Settings {
 /// What a partition has had to say.
 #[derive(Default)]
 pub struct Told {
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<OutcomeEvent>,
     pub late: u64,
 }
 
@@ -55,7 +55,7 @@ impl Effects for Told {
         panic!("a store of one partition needs no exchange");
     }
 
-    fn report(&mut self, outcome: Outcome) {
+    fn report(&mut self, outcome: OutcomeEvent) {
         self.outcomes.push(outcome);
     }
 
@@ -181,7 +181,7 @@ fn open(folder: &Path, config: &PartitionConfig, plan: Arc<Plan>) -> Partition {
 
 struct Events<'a>(&'a [Value]);
 
-impl batch::Source for Events<'_> {
+impl batch::ScanSource for Events<'_> {
     fn read(&self, scan: &Scan) -> anyhow::Result<()> {
         let (mut decoder, mut collector) = (Decoder::new(&settings(), scan.fields())?, scan.collector());
         for line in self.0.iter().map(Value::to_string) {

@@ -12,8 +12,8 @@ use parquet::file::metadata::PageIndexPolicy;
 
 use self::column::{FlatColumn, Moment, is_scalar, is_time};
 use super::collector::Collector;
-use super::key::Key;
 use super::scan::Scan;
+use super::subject_hash::SubjectHash;
 use super::timeline::Row;
 use crate::decode::{self, Mapping, RecordTimes, is_among, lookup_paths};
 use crate::files::Report;
@@ -170,7 +170,7 @@ impl FlatParquet {
                 let id = Some(&*id).filter(|id| !id.is_empty());
                 let mut fingerprint = Event::fingerprint_of(id, &types.text(row), sent.get().unwrap_or(None));
                 if by_sender && let Some((sender, _)) = mapping.sender(&users.text(row), &devices.text(row)) {
-                    fingerprint = among_senders(fingerprint, &Key::of(sender).to_bytes());
+                    fingerprint = among_senders(fingerprint, &SubjectHash::of(sender).to_bytes());
                 }
                 fingerprints.push(fingerprint);
             }
@@ -238,7 +238,7 @@ impl RowGroupReader<'_> {
             let flags = Row::flags(sent[row].get() != Ok(Some(times[row])));
             let (fingerprint, flags) =
                 first_place.map_or((0, flags), |place| (place + row as u64, flags | Row::DEFERRED));
-            collector.add(class, (Key::of(sender), sender.text), times[row], fingerprint, flags)?;
+            collector.add(class, (SubjectHash::of(sender), sender.text), times[row], fingerprint, flags)?;
         }
         *rows_read += times.len() as u64;
         Ok(())

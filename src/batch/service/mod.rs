@@ -19,6 +19,6 @@ pub use error::Error;
 pub use job::{Job, JobStatus};
 pub use nightly::NightlySchedule;
 pub use questions::{Reply, Service};
-pub use runner::Setup;
+pub use runner::ServiceSetup;
 pub use settings::Settings;
 pub use spec::Known;

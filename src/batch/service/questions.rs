@@ -9,7 +9,7 @@ use super::error::Error;
 use super::job::{Job, JobStatus};
 use super::metrics;
 use super::nightly::NightlySchedule;
-use super::runner::{JobRunner, Setup};
+use super::runner::{JobRunner, ServiceSetup};
 use super::spec::{JobSpec, Known};
 use crate::batch::{Answer, Request};
 use crate::chores;
@@ -30,7 +30,7 @@ pub struct Service(Arc<JobRunner>);
 
 impl Service {
     /// Leaves its chores running on the current runtime until the last clone is dropped.
-    pub fn start(setup: Setup) -> anyhow::Result<Self> {
+    pub fn start(setup: ServiceSetup) -> anyhow::Result<Self> {
         setup.settings.check()?;
         metrics::register();
         std::fs::create_dir_all(&setup.dir).with_context(|| format!("cannot create {}", setup.dir.display()))?;

@@ -13,7 +13,7 @@ use super::metrics;
 use super::settings::Settings;
 use super::slot::{JobFailure, JobResult, JobRun, JobSlot};
 use super::spec::JobSpec;
-use crate::batch::{Answer, Limits, Source};
+use crate::batch::{Answer, Limits, ScanSource};
 use crate::history::{History, PartitionEnd};
 use crate::model::{Funnel, Invalid};
 
@@ -21,20 +21,20 @@ use crate::model::{Funnel, Invalid};
 type PartitionEnds = dyn Fn() -> BoxFuture<'static, Vec<Option<PartitionEnd>>> + Send + Sync;
 
 /// What a [`super::Service`] is made of.
-pub struct Setup {
+pub struct ServiceSetup {
     pub settings: Settings,
     pub history: History,
     /// Scratch space on the local disk.
     pub dir: PathBuf,
     /// Is read in place of the stored events.
-    pub source: Option<Arc<dyn Source + Send + Sync>>,
+    pub source: Option<Arc<dyn ScanSource + Send + Sync>>,
     /// The saved funnels at the moment of the call, for the nightly warming.
     pub funnels: Box<dyn Fn() -> Vec<Arc<Funnel>> + Send + Sync>,
     pub partition_ends: Box<PartitionEnds>,
 }
 
 pub struct JobRunner {
-    pub setup: Setup,
+    pub setup: ServiceSetup,
     pub cache: JobCache,
     pub job_store: JobStore,
     limits: Limits,
@@ -42,7 +42,7 @@ pub struct JobRunner {
 }
 
 impl JobRunner {
-    pub fn new(setup: Setup) -> Self {
+    pub fn new(setup: ServiceSetup) -> Self {
         let settings = &setup.settings;
         let limits =
             Limits { memory: settings.memory.as_u64() as usize, spill_dir: setup.dir.clone(), ..Limits::default() };

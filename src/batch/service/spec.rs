@@ -7,7 +7,7 @@ use anyhow::Result;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::batch::scan_plan::ScanPlan;
-use crate::batch::{Answer, Limits, Request, Scan, Source, answer, stored};
+use crate::batch::{Answer, Limits, Request, Scan, ScanSource, answer, stored};
 use crate::history::{Erasures, Snapshot};
 use crate::model::{CohortBy, DAY, Funnel, HOUR, Invalid, Millis, Vocabulary, rfc3339};
 use crate::rollup::Selection;
@@ -93,7 +93,12 @@ impl JobSpec {
         Ok(Selection::new(&self.funnel, self.request.query(), snapshot.clock, self.now)?.as_of.map(rfc3339))
     }
 
-    pub fn answer_from_source(&self, source: &dyn Source, erasures: &Arc<Erasures>, limits: &Limits) -> Result<Answer> {
+    pub fn answer_from_source(
+        &self,
+        source: &dyn ScanSource,
+        erasures: &Arc<Erasures>,
+        limits: &Limits,
+    ) -> Result<Answer> {
         self.answer(&stored::Unerased { source, erasures }, limits)
     }
 
@@ -105,7 +110,7 @@ impl JobSpec {
         Ok(answer)
     }
 
-    fn answer(&self, source: &dyn Source, limits: &Limits) -> Result<Answer> {
+    fn answer(&self, source: &dyn ScanSource, limits: &Limits) -> Result<Answer> {
         let source = WithVocabulary { source, vocabulary: &self.known.vocabulary };
         let mut answer = answer(&self.funnel, &self.request, &source, limits, self.now)?;
         answer.warnings_mut().extend_from_slice(&self.known.warnings);
@@ -128,11 +133,11 @@ fn coverage_warning(snapshot: &Snapshot, start: Millis) -> Result<Option<String>
 
 /// A source, and names that its tenant is known to use.
 struct WithVocabulary<'a> {
-    source: &'a dyn Source,
+    source: &'a dyn ScanSource,
     vocabulary: &'a Vocabulary,
 }
 
-impl Source for WithVocabulary<'_> {
+impl ScanSource for WithVocabulary<'_> {
     fn read(&self, scan: &Scan) -> Result<()> {
         scan.show_vocabulary(self.vocabulary);
         self.source.read(scan)

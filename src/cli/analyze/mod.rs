@@ -18,7 +18,7 @@ use super::config::ConfigArgs;
 use super::mapping::MappingArgs;
 use super::output::{json, print, say_fields_taken};
 use super::progress::with_bar;
-use crate::batch::{self, Answer, Limits, Request, Source};
+use crate::batch::{self, Answer, Limits, Request, ScanSource};
 use crate::clickhouse::Events;
 use crate::files::Files;
 use crate::model::Funnel;
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
     limits.threads = args.threads.map_or(limits.threads, usize::from);
 
     let question = args.question.read(&settings)?;
-    let ask = |funnel: &Funnel, request: &Request, source: &dyn Source| {
+    let ask = |funnel: &Funnel, request: &Request, source: &dyn ScanSource| {
         with_bar(|| limits.progress.share_done(), || batch::answer(funnel, request, source, &limits, crate::now()))
     };
     if args.clickhouse {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use crate::batch::{Collector, Scan, Source, scan_parquet};
+use crate::batch::{Collector, Scan, ScanSource, scan_parquet};
 use crate::files::{FileReader, Files, ReadOptions, Report, Sink, excerpt};
 use crate::history::read_own_file;
 use crate::model::{Event, Funnel, Number, Query, Value, Vocabulary};
@@ -69,7 +69,7 @@ fn not_a_number((field, value): (&String, &String)) -> String {
     format!("The field {field:?} has values such as {value:?}, which fail numeric filters: write them like 1234.5.")
 }
 
-impl Source for FileSource {
+impl ScanSource for FileSource {
     fn read(&self, scan: &Scan) -> Result<()> {
         let files = self.files.lock().take().context("the files have been read already")?;
         let progress = |share| scan.report_progress(share);

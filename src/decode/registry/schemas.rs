@@ -39,7 +39,7 @@ struct SchemaKey {
     id: SchemaId,
 }
 
-enum FetchState {
+enum SchemaFetch {
     /// With why the record waits.
     Fetching(Unavailable),
     Ready(Arc<WriterSchema>),
@@ -47,7 +47,7 @@ enum FetchState {
     Failed(Unavailable, Instant),
 }
 
-static STATES: LazyLock<Mutex<HashMap<SchemaKey, FetchState>>> = LazyLock::new(Mutex::default);
+static STATES: LazyLock<Mutex<HashMap<SchemaKey, SchemaFetch>>> = LazyLock::new(Mutex::default);
 static FETCHED: Condvar = Condvar::new();
 
 /// `None` if the registry has no such schema.
@@ -55,44 +55,44 @@ pub fn get(settings: &Settings, topic: &str, id: SchemaId) -> Result<Option<Arc<
     let key = SchemaKey { settings: settings.clone(), topic: topic.to_owned(), id };
     let mut states = STATES.lock();
     let due = match states.get(&key) {
-        Some(FetchState::Failed(why, at)) if at.elapsed() >= RETRY_AFTER => Some((why.clone(), Duration::ZERO)),
-        Some(FetchState::Absent(at)) if at.elapsed() < ABSENT_FOR => None,
-        None | Some(FetchState::Absent(_)) => {
+        Some(SchemaFetch::Failed(why, at)) if at.elapsed() >= RETRY_AFTER => Some((why.clone(), Duration::ZERO)),
+        Some(SchemaFetch::Absent(at)) if at.elapsed() < ABSENT_FOR => None,
+        None | Some(SchemaFetch::Absent(_)) => {
             Some((Unavailable(format!("the schema registry has yet to answer for schemas/{id}")), FIRST_WAIT))
         }
         Some(_) => None,
     };
     if let Some((why, wait)) = due {
-        states.retain(|_, state| !matches!(state, FetchState::Absent(at) if at.elapsed() >= ABSENT_FOR));
-        states.insert(key.clone(), FetchState::Fetching(why));
+        states.retain(|_, state| !matches!(state, SchemaFetch::Absent(at) if at.elapsed() >= ABSENT_FOR));
+        states.insert(key.clone(), SchemaFetch::Fetching(why));
         let wanted = key.clone();
         std::thread::spawn(move || {
             let state = fetch(&wanted);
             STATES.lock().insert(wanted, state);
             FETCHED.notify_all();
         });
-        FETCHED.wait_while_for(&mut states, |states| matches!(states[&key], FetchState::Fetching(_)), wait);
+        FETCHED.wait_while_for(&mut states, |states| matches!(states[&key], SchemaFetch::Fetching(_)), wait);
     }
     match &states[&key] {
-        FetchState::Ready(schema) => Ok(Some(Arc::clone(schema))),
-        FetchState::Absent(_) => Ok(None),
-        FetchState::Fetching(why) | FetchState::Failed(why, _) => Err(why.clone()),
+        SchemaFetch::Ready(schema) => Ok(Some(Arc::clone(schema))),
+        SchemaFetch::Absent(_) => Ok(None),
+        SchemaFetch::Fetching(why) | SchemaFetch::Failed(why, _) => Err(why.clone()),
     }
 }
 
-fn fetch(key: &SchemaKey) -> FetchState {
+fn fetch(key: &SchemaKey) -> SchemaFetch {
     let id = key.id;
-    let failed = |why| FetchState::Failed(Unavailable(why), Instant::now());
+    let failed = |why| SchemaFetch::Failed(Unavailable(why), Instant::now());
     let texts = match download(key) {
         Ok(Some(texts)) => texts,
         Ok(None) => {
             tracing::warn!("the schema registry has no schemas/{id}: records that name it are rejected");
-            return FetchState::Absent(Instant::now());
+            return SchemaFetch::Absent(Instant::now());
         }
         Err(error) => return failed(format!("cannot get schemas/{id} from the schema registry: {error:#}")),
     };
     match parse(texts) {
-        Ok(schema) => FetchState::Ready(Arc::new(schema)),
+        Ok(schema) => SchemaFetch::Ready(Arc::new(schema)),
         Err(error) => failed(format!(
             "cannot read schemas/{id} of the schema registry: {error:#}. To reject its records and go on, \
              add {} to events.registry.reject_schemas",

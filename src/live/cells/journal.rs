@@ -32,7 +32,7 @@ pub enum AttemptChange {
 }
 
 #[derive(Clone, Copy, Encode, Decode)]
-struct Header {
+struct JournalHeader {
     has_counters: bool,
     steps: u8,
     segments: u8,
@@ -66,14 +66,14 @@ pub(super) fn write_user(out: &mut Vec<u8>, segment: usize, label: &[u8], delta:
 
 /// Wraps changes as a frame of a stored cell.
 pub(super) fn write_changes(out: &mut Vec<u8>, steps: usize, segments: usize, changes: &[u8]) {
-    let header = Header { has_counters: false, steps: steps as u8, segments: segments as u8 };
+    let header = JournalHeader { has_counters: false, steps: steps as u8, segments: segments as u8 };
     encoding::put_frame(out, FIRST_TAG, header, changes);
 }
 
 /// The same cell as one frame of counters, or `None` if that would not pay yet. A `purge` compacts every cell, since a
 /// journal still has the labels of attempts that were taken back.
 pub fn compact_cell(stored: &[u8], purge: bool) -> Option<Vec<u8>> {
-    let counters = encoding::frames::<Header>(stored).filter(|(header, _)| header.has_counters);
+    let counters = encoding::frames::<JournalHeader>(stored).filter(|(header, _)| header.has_counters);
     let largest = counters.map(|(_, body)| body.len()).max().unwrap_or(0);
     if stored.is_empty() || !purge && stored.len() <= WORTH_COMPACTING + largest * 3 / 2 {
         return None;
@@ -133,7 +133,7 @@ impl DayRollup {
     /// Adds stored frames, for the segments that are `wanted`.
     pub fn read(&mut self, stored: &[u8], wanted: impl Fn(usize) -> bool) {
         let times = &mut [0; MAX_STEPS];
-        for (Header { has_counters, steps, segments }, mut body) in encoding::frames(stored) {
+        for (JournalHeader { has_counters, steps, segments }, mut body) in encoding::frames(stored) {
             self.steps = steps.into();
             let missing = self.segments.len()..=usize::from(segments);
             self.segments.extend(missing.map(|at| SegmentRollup { is_wanted: wanted(at), ..SegmentRollup::default() }));
@@ -213,7 +213,8 @@ impl DayRollup {
             }
         }
         let mut stored = Vec::new();
-        let header = Header { has_counters: true, steps: self.steps as u8, segments: self.segments.len() as u8 - 1 };
+        let header =
+            JournalHeader { has_counters: true, steps: self.steps as u8, segments: self.segments.len() as u8 - 1 };
         encoding::put_frame(&mut stored, FIRST_TAG, header, &body);
         stored
     }

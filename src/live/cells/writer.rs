@@ -12,7 +12,7 @@ use crate::matching::Attempt;
 use crate::model::Day;
 
 /// A funnel's index in the plan, and an entry day.
-type CellId = (u32, Day);
+type RollupCellId = (u32, Day);
 
 /// One step of one day. This is a stored type.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode)]
@@ -47,9 +47,9 @@ pub struct RollupWriter {
     flush: u32,
     journal_bytes: usize,
     /// Cells whose totals still lack what is stored.
-    unresolved: Vec<CellId>,
+    unresolved: Vec<RollupCellId>,
     /// Cells changed since the publisher last asked; `None` until it first does.
-    changed: Option<HashSet<CellId>>,
+    changed: Option<HashSet<RollupCellId>>,
 }
 
 impl RollupWriter {
@@ -145,7 +145,7 @@ impl RollupWriter {
         self.journal_bytes
     }
 
-    pub fn take_changed(&mut self) -> HashSet<CellId> {
+    pub fn take_changed(&mut self) -> HashSet<RollupCellId> {
         let changed = self.changed.replace(HashSet::new()).unwrap_or_default();
         for &(funnel, _) in &changed {
             for cell in &mut self.cells[funnel as usize] {

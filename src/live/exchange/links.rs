@@ -3,7 +3,7 @@
 //! It changes only by messages of the exchange, one by one, so a replay makes the same decisions. That lets the position
 //! of a message serve as the *version* of what it decided.
 
-use super::message::{Address, Person, WireClaim};
+use super::message::{Address, Claimant, WireClaim};
 use crate::live::encoding::{self, Decode, Encode};
 use crate::model::identity::{ClaimKind, Claims, root};
 use crate::model::{DAY, Millis, UserKey};
@@ -22,7 +22,7 @@ pub struct IdLinks {
     /// The earliest claim of each kind and owner, and the time of the one that last renewed it.
     claims: Vec<(WireClaim, Millis)>,
     /// The owner's owner, that one's owner and so on, and the version under which the owner told them.
-    above: (u64, Vec<Person>),
+    above: (u64, Vec<Claimant>),
     /// Of the message that last changed the chain; 0 if none has.
     pub version: u64,
 }
@@ -44,7 +44,7 @@ impl IdLinks {
         stored
     }
 
-    pub fn owner(&self) -> Option<&Person> {
+    pub fn owner(&self) -> Option<&Claimant> {
         let mut least = Claims::default();
         for (claim, _) in &self.claims {
             least.add(*ClaimKind::ALL.get(usize::from(claim.kind))?, claim.time, &claim.owner.id);
@@ -54,8 +54,8 @@ impl IdLinks {
     }
 
     /// The owner, that one's owner and so on, up to the first id that repeats. `own` is this id's key.
-    pub fn chain(&self, own: UserKey) -> Vec<Person> {
-        let mut chain: Vec<Person> = Vec::new();
+    pub fn chain(&self, own: UserKey) -> Vec<Claimant> {
+        let mut chain: Vec<Claimant> = Vec::new();
         let Some(owner) = self.owner() else { return chain };
         for person in [owner].into_iter().chain(&self.above.1).take(MAX_CHAIN) {
             let repeats = person.address.key() == own || chain.iter().any(|known| known.address == person.address);
@@ -68,12 +68,12 @@ impl IdLinks {
     }
 
     /// Whether a chain may have been cut short.
-    pub fn is_too_long(chain: &[Person]) -> bool {
+    pub fn is_too_long(chain: &[Claimant]) -> bool {
         chain.len() == MAX_CHAIN
     }
 
     /// Where the events of an id with this chain count; `None` if that is at the id itself.
-    pub fn root(own: UserKey, chain: &[Person]) -> Option<&Person> {
+    pub fn root(own: UserKey, chain: &[Claimant]) -> Option<&Claimant> {
         let last = chain.last()?;
         // A cycle through the id itself begins with it.
         let start = Some(last).filter(|last| last.address.key() == own);
@@ -117,7 +117,7 @@ impl IdLinks {
     }
 
     /// Takes the word of `from` on who is above it. Returns whether that is news.
-    pub fn hear_chain(&mut self, from: Address, version: u64, above: Vec<Person>) -> bool {
+    pub fn hear_chain(&mut self, from: Address, version: u64, above: Vec<Claimant>) -> bool {
         let is_news = self.owner().is_some_and(|owner| owner.address == from) && version > self.above.0;
         if is_news {
             self.above = (version, above);

@@ -33,7 +33,7 @@ impl Address {
 
 /// A user who has claimed an id.
 #[derive(Debug, Clone, PartialEq, Eq, Encode, Decode)]
-pub struct Person {
+pub struct Claimant {
     pub address: Address,
     pub id: String,
     /// The last erasure of this user before the claim, or 0. A user who returns after an erasure is another person.
@@ -45,7 +45,7 @@ pub struct WireClaim {
     /// The number of a [`crate::model::identity::ClaimKind`].
     pub kind: u8,
     pub time: Millis,
-    pub owner: Person,
+    pub owner: Claimant,
 }
 
 /// A classified event. It has no body.
@@ -75,7 +75,7 @@ pub enum Message<'a> {
     /// The subject has claimed `watcher`, which wants to hear if the subject gets an owner or is erased.
     Watch { watcher: Address, erased_by: u64 },
     /// The subject's `owner` belongs in turn to the first of `above`, that one to the second, and so on.
-    Chain { owner: Address, version: u64, above: Vec<Person> },
+    Chain { owner: Address, version: u64, above: Vec<Claimant> },
     /// The claims that `owner` made before this erasure are void.
     Unclaim { owner: Address, erasure: u64 },
     /// The subject's events were erased, so its owner needs them anew under a new version.

@@ -10,5 +10,7 @@ mod outbox;
 
 pub use homes::{Homes, Partitioner, PartitionerFit};
 pub use links::{IdLinks, RENEW_AFTER};
-pub use message::{Address, ExchangeRecord, Message, Person, RecordHeader, Unreadable, WireClaim, WireEvent, shorten};
+pub use message::{
+    Address, Claimant, ExchangeRecord, Message, RecordHeader, Unreadable, WireClaim, WireEvent, shorten,
+};
 pub use outbox::MessageOutbox;

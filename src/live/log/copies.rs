@@ -6,7 +6,7 @@
 use hashbrown::HashMap;
 
 use super::sink::AttemptSink;
-use super::state::{Change, EventCopy, LoggedEvent, Origin, UserFunnelState};
+use super::state::{Change, CopyOrigin, EventCopy, LoggedEvent, UserFunnelState};
 use crate::live::active::ActivePlan;
 use crate::model::duplicates::are_copies;
 
@@ -74,7 +74,7 @@ pub(super) fn admit<'a>(
 
 #[inline]
 fn may_count(log: &UserFunnelState, copy: &EventCopy<'_>) -> bool {
-    !(copy.is_withdrawal() || log.is_owned && copy.origin == Origin::OWN)
+    !(copy.is_withdrawal() || log.is_owned && copy.origin == CopyOrigin::OWN)
 }
 
 /// Whether `copy` has nothing that `counted` lacks.
@@ -103,7 +103,7 @@ pub(super) fn reconcile(log: &mut UserFunnelState, active: &ActivePlan, keep: im
         if let Some(merged) = candidates.into_iter().reduce(|first, second| merge(log, active, first, second)) {
             let terms = log.terms_of(&merged).to_vec();
             let LoggedEvent { time, fingerprint, .. } = merged;
-            wanted.push(log.intern(EventCopy { time, fingerprint, terms: &terms, origin: Origin::SEVERAL }));
+            wanted.push(log.intern(EventCopy { time, fingerprint, terms: &terms, origin: CopyOrigin::SEVERAL }));
         }
     }
     mark_difference(log, wanted);
@@ -123,7 +123,7 @@ fn current_copies(
     let is_current = |event: &LoggedEvent| {
         let copy = log.copy_of(event);
         let is_newest = versions.get(&copy.origin.id).is_none_or(|&version| version == copy.origin.version);
-        is_newest && copy.origin != Origin::SEVERAL && keep(&copy)
+        is_newest && copy.origin != CopyOrigin::SEVERAL && keep(&copy)
     };
     let mut copies: Vec<_> = log.events.iter().chain(&log.uncounted).copied().filter(is_current).collect();
     copies.sort_by_key(|event| (event.fingerprint, log.copy_of(event).origin.id));

@@ -18,5 +18,5 @@ mod updater;
 
 pub use cache::LogCache;
 pub use sink::AttemptSink;
-pub use state::{EventCopy, Origin, UserFunnelState, Watcher, compact_log};
+pub use state::{CopyOrigin, EventCopy, UserFunnelState, Watcher, compact_log};
 pub use updater::{LogEdit, LogUpdater, OpenLog, Write};

@@ -23,14 +23,14 @@ mod tag {
 
 /// Whose a logged event is, if it is not the subject's own: an id that the subject owns, or the member of an account.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Origin {
+pub struct CopyOrigin {
     /// Half of that id's key.
     pub id: u64,
     /// The events of a higher version replace all earlier ones of the origin. 0 where nothing is ever replaced.
     pub version: u64,
 }
 
-impl Origin {
+impl CopyOrigin {
     pub const OWN: Self = Self { id: 0, version: 0 };
     /// The event stands for the copies of several origins, which are kept among the uncounted.
     pub(super) const SEVERAL: Self = Self { id: 1, version: 0 };
@@ -55,13 +55,13 @@ pub struct EventCopy<'a> {
     /// Equal for the copies of one event. Only format 1 left it 0, for an event with no id.
     pub fingerprint: u64,
     pub terms: &'a [u8],
-    pub origin: Origin,
+    pub origin: CopyOrigin,
 }
 
 impl EventCopy<'_> {
     /// No event, but the word that `origin` has none here any more. It is kept until `expires` is below the horizon, so
     /// that a delayed message of an older version is still known to be stale.
-    pub fn withdrawal(origin: Origin, expires: Millis) -> Self {
+    pub fn withdrawal(origin: CopyOrigin, expires: Millis) -> Self {
         Self { time: expires, fingerprint: 0, terms: &[], origin }
     }
 
@@ -105,7 +105,7 @@ pub struct UserFunnelState {
     /// What is kept so that a merge can be undone: own events that count elsewhere, the copies behind an event of
     /// several origins, and withdrawals.
     pub(super) uncounted: Vec<LoggedEvent>,
-    pub(super) origins: Vec<Origin>,
+    pub(super) origins: Vec<CopyOrigin>,
     /// The subject's own events count at its owner's home.
     pub(super) is_owned: bool,
     pub(super) links: Vec<u8>,
@@ -186,7 +186,7 @@ impl UserFunnelState {
         &self.watchers
     }
 
-    pub fn origins(&self) -> &[Origin] {
+    pub fn origins(&self) -> &[CopyOrigin] {
         &self.origins
     }
 
@@ -197,7 +197,7 @@ impl UserFunnelState {
     /// The subject's own events, wherever they count.
     pub fn own(&self) -> impl Iterator<Item = EventCopy<'_>> {
         let uncounted = self.uncounted.iter().map(|event| self.copy_of(event));
-        self.counted().chain(uncounted).filter(|copy| copy.origin == Origin::OWN)
+        self.counted().chain(uncounted).filter(|copy| copy.origin == CopyOrigin::OWN)
     }
 
     #[inline]
@@ -213,7 +213,7 @@ impl UserFunnelState {
 
     pub(super) fn bytes(&self) -> usize {
         (self.events.capacity() + self.uncounted.capacity()) * size_of::<LoggedEvent>()
-            + self.origins.capacity() * size_of::<Origin>()
+            + self.origins.capacity() * size_of::<CopyOrigin>()
             + self.watchers.capacity() * size_of::<Watcher>()
             + self.terms.capacity()
     }
@@ -247,7 +247,7 @@ impl UserFunnelState {
 
     #[inline]
     pub(super) fn copy_of(&self, event: &LoggedEvent) -> EventCopy<'_> {
-        let origin = event.origin.checked_sub(1).map_or(Origin::OWN, |at| self.origins[at as usize]);
+        let origin = event.origin.checked_sub(1).map_or(CopyOrigin::OWN, |at| self.origins[at as usize]);
         EventCopy { time: event.time, fingerprint: event.fingerprint, terms: self.terms_of(event), origin }
     }
 
@@ -291,7 +291,7 @@ impl UserFunnelState {
     ) {
         let Some(first) = events.first() else { return };
         let mut previous_time = first.time;
-        let mut previous_origin = Origin::OWN;
+        let mut previous_origin = CopyOrigin::OWN;
         body.clear();
         for event in events {
             let EventCopy { time, fingerprint, terms, origin } = self.copy_of(event);
@@ -344,8 +344,8 @@ pub(super) fn write_watchers(watchers: &[Watcher], out: &mut Vec<u8>) {
 }
 
 #[inline]
-fn intern_origin(origins: &mut Vec<Origin>, origin: Origin) -> u32 {
-    if origin == Origin::OWN {
+fn intern_origin(origins: &mut Vec<CopyOrigin>, origin: CopyOrigin) -> u32 {
+    if origin == CopyOrigin::OWN {
         return 0;
     }
     if origins.last() != Some(&origin) {
@@ -361,10 +361,10 @@ fn read_events<const ORIGINS: bool>(
     mut body: &[u8],
     end: usize,
     horizon: Millis,
-    origins: &mut Vec<Origin>,
+    origins: &mut Vec<CopyOrigin>,
     events: &mut Vec<LoggedEvent>,
 ) {
-    let mut origin = Origin::OWN;
+    let mut origin = CopyOrigin::OWN;
     while !body.is_empty() {
         time += encoding::take_number(&mut body) as Millis;
         let shape = encoding::take_number(&mut body) as u32;

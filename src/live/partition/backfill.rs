@@ -43,8 +43,8 @@ impl Partition {
         let roles = self.awaiting_backfill().flat_map(|planned| &planned.roles);
         let ids = self.active.awaiting_backfill().iter().map(|&funnel| self.active.activation(funnel).id);
         Some(BackfillPass {
-funnels: self.awaiting_backfill().map(|planned| Arc::clone(&planned.funnel)).collect(),
-predicates: roles.map(|&(predicate, _)| self.active.plan.predicates[predicate as usize].hash).collect(),
+            funnels: self.awaiting_backfill().map(|planned| Arc::clone(&planned.funnel)).collect(),
+            predicates: roles.map(|&(predicate, _)| self.active.plan.predicates[predicate as usize].hash).collect(),
             horizon: self.active.horizon(),
             activations: ids.sorted().collect(),
         })

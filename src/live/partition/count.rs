@@ -9,7 +9,7 @@ use super::scratch::WorkerScratch;
 use super::sinks::Sinks;
 use super::state::Partition;
 use crate::live::exchange::{Address, IdLinks, Message, MessageOutbox, RecordHeader, WireEvent};
-use crate::live::log::{EventCopy, LogEdit, OpenLog, Origin};
+use crate::live::log::{CopyOrigin, EventCopy, LogEdit, OpenLog};
 
 impl Partition {
     pub(super) fn finish_batch(&mut self, scratch: &mut WorkerScratch, effects: &mut impl Effects) -> Result<()> {
@@ -58,7 +58,7 @@ impl Partition {
             }
             self.edit_log(updater, subject, name, copies.len(), |log, sinks| {
                 if log.state().is_owned() {
-                    let own = copies.clone().filter(|copy| copy.origin == Origin::OWN);
+                    let own = copies.clone().filter(|copy| copy.origin == CopyOrigin::OWN);
                     share(&IdLinks::read(log.state().links()), Address::new(subject, home), own, &mut work.outbox);
                 }
                 log.apply(LogEdit::Add(copies.clone()), sinks);

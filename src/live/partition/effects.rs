@@ -1,7 +1,7 @@
 //! What a partition asks of the world.
 
 use crate::history::RecordPosition;
-use crate::live::outcomes::Outcome;
+use crate::live::outcomes::OutcomeEvent;
 use crate::model::{Event, Rejection};
 
 /// All that a step tells here must be durable before a checkpoint that includes the step is committed.
@@ -19,7 +19,7 @@ pub trait Effects {
     fn send(&mut self, partition: u32, record: Vec<u8>);
 
     /// An outcome, to be written at least once and in order.
-    fn report(&mut self, outcome: Outcome);
+    fn report(&mut self, outcome: OutcomeEvent);
 
     /// For metrics: events that came below the watermark, and events that their subject's log had no room for.
     fn note_uncounted(&mut self, late: u64, refused: u64);

@@ -15,7 +15,7 @@ use super::scratch::WorkerScratch;
 use super::state::{Hold, Partition};
 use crate::history::Erasure;
 use crate::live::exchange::{Address, IdLinks, Message};
-use crate::live::log::{LogEdit, Origin, UserFunnelState};
+use crate::live::log::{CopyOrigin, LogEdit, UserFunnelState};
 use crate::live::progress::InputKind;
 use crate::live::storage::{FullCompaction, Key};
 use crate::model::{Millis, UserKey};
@@ -117,8 +117,8 @@ impl Partition {
 
     /// Nothing records which units a user has been in, so this reads the logs of all units.
     fn erase_from_units(&mut self, users: &[UserKey], scratch: &mut WorkerScratch) -> Result<()> {
-        let members: HashSet<u64> = users.iter().map(|&user| Origin::member(user).id).collect();
-        let is_member = |origin: &Origin| origin.version == 0 && members.contains(&origin.id);
+        let members: HashSet<u64> = users.iter().map(|&user| CopyOrigin::member(user).id).collect();
+        let is_member = |origin: &CopyOrigin| origin.version == 0 && members.contains(&origin.id);
         let has_member = |log: &UserFunnelState| log.origins().iter().any(is_member);
         let horizon = self.active.horizon();
         let cached = self.cache.subjects().filter(|subject| subject.0 < UNIT_KEYS);

@@ -16,9 +16,9 @@ use super::state::{Hold, Partition};
 use super::upgrade::with_fingerprints;
 use crate::history::RecordPosition;
 use crate::live::dictionary::Term;
-use crate::live::exchange::{Address, ExchangeRecord, IdLinks, Message, Person, Unreadable, WireEvent};
+use crate::live::exchange::{Address, Claimant, ExchangeRecord, IdLinks, Message, Unreadable, WireEvent};
 use crate::live::facts::Fact;
-use crate::live::log::{EventCopy, LogEdit, Origin, Watcher};
+use crate::live::log::{CopyOrigin, EventCopy, LogEdit, Watcher};
 use crate::live::query::IdNeighbours;
 use crate::model::{DAY, Rejection, UserKey};
 
@@ -27,7 +27,7 @@ enum LinkChange {
     None,
     Changed,
     /// There is a new claim by this user.
-    Claimed(Person),
+    Claimed(Claimant),
     /// Nothing, but the id's events are to be shared anew.
     Reshare,
 }
@@ -107,12 +107,12 @@ impl Partition {
             let Some((to, message)) = record.next_message()? else { break };
             let work = &mut scratch.work;
             match message {
-                Message::Event(event) => self.take_copy(&context, to, None, Origin::OWN, event, work),
+                Message::Event(event) => self.take_copy(&context, to, None, CopyOrigin::OWN, event, work),
                 Message::UnitEvent { sender, event } => {
-                    self.take_copy(&context, to, Some(sender), Origin::member(sender.key()), event, work);
+                    self.take_copy(&context, to, Some(sender), CopyOrigin::member(sender.key()), event, work);
                 }
                 Message::Share { origin, version, event } => {
-                    self.take_copy(&context, to, Some(origin), Origin::shared(origin.key(), version), event, work);
+                    self.take_copy(&context, to, Some(origin), CopyOrigin::shared(origin.key(), version), event, work);
                 }
                 Message::Withdraw { origin, version, name } => self.take_withdrawal(to, origin, version, name, work),
                 message => about_links.push((to, message, version)),
@@ -132,7 +132,7 @@ impl Partition {
         context: &RecordContext,
         to: Address,
         from: Option<Address>,
-        origin: Origin,
+        origin: CopyOrigin,
         event: WireEvent<'_>,
         work: &mut BatchWork,
     ) {
@@ -154,7 +154,7 @@ impl Partition {
 
     fn take_withdrawal(&mut self, to: Address, origin: Address, version: u64, name: &str, work: &mut BatchWork) {
         self.purge_again(self.erasures.last_naming(origin.key(), self.progress.erasures_applied));
-        let withdrawal = EventCopy::withdrawal(Origin::shared(origin.key(), version), self.link_expiry());
+        let withdrawal = EventCopy::withdrawal(CopyOrigin::shared(origin.key(), version), self.link_expiry());
         let position = work.batch.find(to.key()).unwrap_or_else(|| work.batch.add_subject(to.key()));
         work.batch.push(position, if self.active.plan.has_outcomes { name } else { "" }, withdrawal);
     }

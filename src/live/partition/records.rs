@@ -9,8 +9,8 @@ use super::scratch::{BatchWork, WorkerScratch};
 use super::state::{Hold, Partition};
 use crate::decode::Record;
 use crate::history::RecordPosition;
-use crate::live::exchange::{Address, Message, Person, RENEW_AFTER, WireClaim, WireEvent, shorten};
-use crate::live::log::{EventCopy, Origin};
+use crate::live::exchange::{Address, Claimant, Message, RENEW_AFTER, WireClaim, WireEvent, shorten};
+use crate::live::log::{CopyOrigin, EventCopy};
 use crate::model::duplicates::{NO_FINGERPRINT, among_senders};
 use crate::model::{Event, UserKey, unit_id};
 
@@ -191,7 +191,7 @@ impl Partition {
                 }
             },
         };
-        let origin = member.map_or(Origin::OWN, Origin::member);
+        let origin = member.map_or(CopyOrigin::OWN, CopyOrigin::member);
         work.batch.push(position, &name, EventCopy { time, fingerprint, terms: &work.terms, origin });
         Ok(())
     }
@@ -213,7 +213,7 @@ impl Partition {
             }
             self.sent_claims.insert(hash, claim.time);
 
-            let owner = Person {
+            let owner = Claimant {
                 address: Address::new(user, self.config.homes.home_of(claim.owner, self.number)?),
                 id: shorten(claim.owner).into_owned(),
                 erased_by: self.erasures.last_naming(user, self.progress.erasures_applied),

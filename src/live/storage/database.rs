@@ -15,7 +15,7 @@ use rocksdb::{DB, DEFAULT_COLUMN_FAMILY_NAME, IngestExternalFileOptions, Options
 use super::expiry::{CompactionRules, Expiry, SharedRules, ValueCompactors};
 use super::key::Key;
 use super::options::{BlockCache, options};
-use super::writes::{Op, Writes};
+use super::writes::{WriteOp, Writes};
 use crate::live::encoding;
 
 /// The state's format. It is the tag of the number of the last flush.
@@ -224,7 +224,7 @@ impl Storage {
         let mut value = Vec::new();
         for of_key in writes.chunk_by(|a, b| a.0 == b.0) {
             // The last put or delete, and the appends after it.
-            let base = of_key.iter().rposition(|(_, op, _)| *op != Op::Append);
+            let base = of_key.iter().rposition(|(_, op, _)| *op != WriteOp::Append);
             value.clear();
             for (.., frames) in &of_key[base.unwrap_or(0)..] {
                 value.extend_from_slice(frames);

@@ -49,7 +49,9 @@ impl Backfill {
         outbox: &Outbox,
         tools: &mut WorkerTools,
     ) -> Result<()> {
-        let is_wanted = |tenant: &str, event_type: &str| { self.types.get(tenant).is_some_and(|types| types.as_ref().is_none_or(|named| named.contains(event_type))) };
+        let is_wanted = |tenant: &str, event_type: &str| {
+            self.types.get(tenant).is_some_and(|types| types.as_ref().is_none_or(|named| named.contains(event_type)))
+        };
         reader.read_events(file, is_wanted, |columns, rows| {
             let mut steps = Steps::begin(task, outbox).context(CLOSED)?;
             // The scratch space learns the partition's fields from this.

@@ -10,7 +10,7 @@ use super::outbox::Outbox;
 use crate::catalog::Observer;
 use crate::history::{self, RecordPosition};
 use crate::kafka::{Delivery, DeliveryTracker, OutgoingRecord, Transport};
-use crate::live::{Effects, Input, Outcome, Partition, WorkerScratch};
+use crate::live::{Effects, Input, OutcomeEvent, Partition, WorkerScratch};
 use crate::model::{Event, Rejection};
 use crate::node::metrics;
 
@@ -181,7 +181,7 @@ impl Effects for TaskEffects<'_, '_> {
         self.queue(&**transport, &self.task.messages, record);
     }
 
-    fn report(&mut self, outcome: Outcome) {
+    fn report(&mut self, outcome: OutcomeEvent) {
         let Some(transport) = &self.outbox.outcomes else { return };
         metrics::OUTCOMES.inc();
         let value = serde_json::to_vec(&outcome).expect("an outcome is plain data");

@@ -6,9 +6,9 @@ use crate::model::identity::Id;
 /// A 96-bit hash of an id: enough to tell apart the users of one tenant, and it keeps a row at 32 bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(Rust, packed(4))]
-pub struct Key(u64, u32);
+pub struct SubjectHash(u64, u32);
 
-impl Key {
+impl SubjectHash {
     pub const SLICE_BITS: u32 = 8;
 
     #[inline]
