@@ -1,5 +1,6 @@
 //! What a partition counts now: the plan's funnels, each in its activation, over the days that are live.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub struct Activation {
     pub id: u32,
     /// Only entries after this time count, since earlier events cannot be had. `Millis::MIN` if all do.
     pub since: Millis,
-    /// The newest time that the partition knew when the funnel went live. A window that had passed has no outcome.
+    /// The newest event time when the funnel went live, as far as known. A window that had passed has no outcome.
     pub live_from: Millis,
     pub past: Past,
 }
@@ -62,6 +63,7 @@ pub struct ActivePlan {
     activations: Vec<(Activation, u32)>,
     zones: Vec<LiveDays>,
     awaiting_backfill: Vec<u32>,
+    outcomes_live_from: Vec<(u64, Millis)>,
     watermark: Millis,
     binding: u64,
 }
@@ -74,6 +76,7 @@ impl ActivePlan {
             activations: Vec::new(),
             zones: Vec::new(),
             awaiting_backfill: Vec::new(),
+            outcomes_live_from: Vec::new(),
             watermark: Millis::MIN,
             binding: 0,
         }
@@ -109,6 +112,44 @@ impl ActivePlan {
         self.dictionary.bind(&plan);
         self.plan = plan;
         self.binding += 1;
+        self.list_live_from();
+    }
+
+    /// The `live_from` of the funnels with outcomes that went live after some events, by their revision, in order.
+    pub fn outcomes_live_from(&self) -> &[(u64, Millis)] {
+        &self.outcomes_live_from
+    }
+
+    /// Takes in another partition's [`Self::outcomes_live_from`], and returns whether that changed an activation.
+    /// A quiet partition's own time may be weeks old, and it would report all the attempts that a backfill brings it.
+    pub fn raise_live_from(&mut self, theirs: &[(u64, Millis)]) -> bool {
+        if theirs.is_empty() || theirs == self.outcomes_live_from {
+            return false;
+        }
+        let mut is_raised = false;
+        for (planned, (activation, _)) in self.plan.funnels.iter().zip(&mut self.activations) {
+            if let Ok(at) = theirs.binary_search_by_key(&planned.activated_at, |&(revision, _)| revision)
+                && planned.funnel.has_outcomes()
+                && activation.live_from < theirs[at].1
+            {
+                activation.live_from = theirs[at].1;
+                is_raised = true;
+            }
+        }
+        self.list_live_from();
+        is_raised
+    }
+
+    fn list_live_from(&mut self) {
+        let mut by_revision = BTreeMap::new();
+        for (planned, activation) in self.plan.funnels.iter().zip(self.activations()) {
+            // Funnels of format 1 all have revision 0, whenever they went live.
+            if planned.funnel.has_outcomes() && planned.activated_at != 0 && activation.live_from != Millis::MIN {
+                let earliest = by_revision.entry(planned.activated_at).or_insert(activation.live_from);
+                *earliest = activation.live_from.min(*earliest);
+            }
+        }
+        self.outcomes_live_from = by_revision.into_iter().collect();
     }
 
     /// Makes the days from `watermark` to the `newest` event's the live ones.

@@ -1,10 +1,10 @@
 //! Exact distinct users over any range of days, from counters that only ever add up.
 //!
-//! At each step, a user is counted on every day on which one of their attempts reaches it, under the *gap* to their
+//! At each step, a user is counted on the entry day of each of their attempts that reaches it, under the *gap* to their
 //! previous such day. The users of a range are those counted in it with no gap, or a gap that reaches back before it.
 //!
 //! ```text
-//! Ana reaches a step on days 3, 5 and 9, and is counted as (day 3, no gap), (day 5, gap 2) and (day 9, gap 4).
+//! Ana enters on days 3, 5 and 9, and at the first step is counted as (day 3, no gap), (day 5, gap 2) and (day 9, gap 4).
 //! Days 1..=9: only (3, no gap) qualifies, since 5 - 2 and 9 - 4 lie in the range.     One user.
 //! Days 4..=9: only (5, gap 2) does, since 5 - 2 is before the range and 9 - 4 is not. One user.
 //! ```

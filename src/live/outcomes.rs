@@ -12,7 +12,7 @@ use super::encoding::{self, Decode, Encode};
 use super::log::EventCopy;
 use super::storage::{Key, Writes};
 use crate::matching::Attempt;
-use crate::model::{Funnel, Label, Millis, rfc3339};
+use crate::model::{Funnel, Label, Millis, UserKey, rfc3339};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,6 +41,13 @@ pub struct OutcomeEvent {
     pub step_reached_at: String,
 }
 
+/// Whose attempt it is.
+#[derive(Debug, Clone, Copy)]
+pub struct NamedSubject<'a> {
+    pub key: UserKey,
+    pub name: &'a str,
+}
+
 /// All that an outcome says of its attempt. This is a stored type.
 #[derive(Debug, Encode, Decode)]
 pub struct TimerPayload {
@@ -54,13 +61,23 @@ pub struct TimerPayload {
 }
 
 impl TimerPayload {
-    fn new(active: &ActivePlan, funnel: u32, user: &str, entry: EventCopy<'_>, times: &[Millis]) -> Self {
-        let held = active.planned(funnel).held.map(|held| active.dictionary.attribute(entry.terms, held));
+    fn new(
+        active: &ActivePlan,
+        funnel: u32,
+        subject: NamedSubject<'_>,
+        entry: EventCopy<'_>,
+        times: &[Millis],
+    ) -> Self {
+        let planned = active.planned(funnel);
+        // A visitor and a user may have one name and one event, yet must not share an outcome's id. Funnels of format 1 keep
+        // the ids that they have sent.
+        let salt = if planned.activated_at == 0 { 0 } else { subject.key.1 };
+        let held = planned.held.map(|held| active.dictionary.attribute(entry.terms, held));
         Self {
             activation: active.activation(funnel).id,
-            user: user.to_owned(),
+            user: subject.name.to_owned(),
             held: held.unwrap_or_default().to_vec(),
-            fingerprint: entry.fingerprint,
+            fingerprint: entry.fingerprint ^ salt,
             entered_at: entry.time,
             step: times.len() as u8 - 1,
             reached_at: times[times.len() - 1],
@@ -111,7 +128,7 @@ impl OutcomeWriter {
         &mut self,
         active: &ActivePlan,
         funnel: u32,
-        user: &str,
+        subject: NamedSubject<'_>,
         entry: EventCopy<'_>,
         old: Option<Attempt<'_>>,
         new: Option<Attempt<'_>>,
@@ -122,7 +139,7 @@ impl OutcomeWriter {
         if deadline < active.activation(funnel).live_from {
             return;
         }
-        let payload = TimerPayload::new(active, funnel, user, entry, attempt.times);
+        let payload = TimerPayload::new(active, funnel, subject, entry, attempt.times);
         // What an outcome has said of an attempt; nothing while it is pending.
         let settled = |attempt: Attempt<'_>| {
             let verdict =
@@ -146,12 +163,13 @@ impl OutcomeWriter {
     }
 
     /// Retracts whatever was sent for the attempts that an event would open, if it counted here.
-    pub fn retract(&mut self, active: &ActivePlan, user: &str, event: EventCopy<'_>) {
+    pub fn retract(&mut self, active: &ActivePlan, subject: NamedSubject<'_>, event: EventCopy<'_>) {
         let predicates = active.dictionary.predicates(event.terms);
         for role in predicates.flat_map(|predicate| &active.plan.predicates[predicate as usize].roles) {
             let funnel = &active.planned(role.funnel).funnel;
-            if role.steps & 1 != 0 && funnel.has_outcomes() {
-                let payload = TimerPayload::new(active, role.funnel, user, event, &[event.time]);
+            let was_open = event.time + funnel.window >= active.activation(role.funnel).live_from;
+            if role.steps & 1 != 0 && funnel.has_outcomes() && was_open {
+                let payload = TimerPayload::new(active, role.funnel, subject, event, &[event.time]);
                 self.ready.push(payload.outcome(funnel, Verdict::Retracted, true));
             }
         }

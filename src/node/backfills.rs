@@ -48,7 +48,7 @@ async fn make_pass(node: &Node, task: &Arc<Task>, backfill: Arc<Backfill>) -> Re
         rows_left -= file.stats.rows;
         let (backfill, pipeline, reading) = (backfill.clone(), pipeline.clone(), task.clone());
         tools = blocking(move || {
-            backfill.read_file(&file, pipeline.history.reader(), &reading, &pipeline.outbox, &mut tools)?;
+            backfill.read_file(&file, &pipeline.history, &reading, &pipeline.outbox, &mut tools)?;
             Ok(tools)
         })
         .await?;

@@ -55,7 +55,8 @@ fn without_stored_events_an_edit_says_from_when_it_is_whole() {
 
 #[test]
 fn a_backfill_sends_outcomes_only_for_windows_that_were_open() {
-    let mut rig = Rig::new(1);
+    let mut rig = Rig::new(4);
+    rig.define(&funnel(&["view", "view"]));
     let outcomes = Kafka::shared().topic(1);
     let pod = rig.pod().config(&format!("kafka.outcomes_topic = {:?}", outcomes.name)).start();
     let now = START + 48 * HOUR;
@@ -68,7 +69,12 @@ fn a_backfill_sends_outcomes_only_for_windows_that_were_open() {
         (5, "cart", now - HOUR),
         (5, "buy", now),
     ];
-    rig.topic.produce(&before.map(|(user, kind, time)| rig.traffic.add(user, kind, time)));
+    // The other partitions have no clock of their own, and get these only by the backfill.
+    for (user, kind, time) in before {
+        let event = rig.traffic.add(user, kind, time).to_string();
+        rig.topic.send_record(rig.topic.record().partition(0).payload(event.as_bytes()));
+    }
+    rig.topic.flush();
     pod.wait_until_read(rig.traffic.sent());
 
     let mut definition = funnel(&EDITED);

@@ -258,8 +258,8 @@ fn a_cluster_mends_each_node_and_follows_edits() {
     }
 
     feed.define(&funnel(&["cart", "buy"]));
-    wait_until_equal(&BTreeMap::new(), counts);
+    wait_until_equal(&feed.traffic.recount(&["cart", "buy"], START), counts);
     feed.append(START + 96 * HOUR);
     pod.wait_until_read(600);
-    assert_eq!(counts(), feed.traffic.recount(&["cart", "buy"], START + 96 * HOUR));
+    assert_eq!(counts(), feed.traffic.recount(&["cart", "buy"], START));
 }

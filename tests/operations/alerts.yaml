@@ -211,3 +211,18 @@ tests:
             exp_annotations:
               summary: "Saved funnels that cannot be loaded, and are not counted: 2."
               runbook_url: docs/runbook.md#funneldfunnelssetaside
+
+  - name: a backfill does not end
+    interval: 1m
+    input_series:
+      - series: funneld_backfill_funnels{job="funneld", partition="0"}
+        values: 2x70
+    alert_rule_test:
+      - {alertname: FunneldBackfillStuck, eval_time: 30m}
+      - alertname: FunneldBackfillStuck
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: funneld, severity: warning}
+            exp_annotations:
+              summary: "Funnels that have awaited their backfill for an hour: 2."
+              runbook_url: docs/runbook.md#funneldbackfillstuck

@@ -140,10 +140,10 @@ impl Pod {
         };
         let Some(file) = backfill.files.pop() else { return };
         let tools = &mut *self.tools.borrow_mut();
-        let (reader, outbox, reading) = (self.history.reader(), &*self.outbox, &*backfill);
+        let (history, outbox, reading) = (&self.history, &*self.outbox, &*backfill);
         // Reading blocks, which the runtime's own thread may not.
         let read =
-            std::thread::scope(|scope| scope.spawn(|| reading.read_file(&file, reader, task, outbox, tools)).join());
+            std::thread::scope(|scope| scope.spawn(|| reading.read_file(&file, history, task, outbox, tools)).join());
         // A file may be gone after a rollback. The next checkpoint then plans another pass.
         if read.unwrap().is_err() {
             backfills.remove(&task.partition);

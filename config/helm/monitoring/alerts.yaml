@@ -109,3 +109,11 @@ groups:
         annotations:
           summary: "Saved funnels that cannot be loaded, and are not counted: {{ $value }}."
           runbook_url: docs/runbook.md#funneldfunnelssetaside
+
+      - alert: FunneldBackfillStuck
+        expr: max by (job) (funneld_backfill_funnels{job="funneld"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Funnels that have awaited their backfill for an hour: {{ $value }}."
+          runbook_url: docs/runbook.md#funneldbackfillstuck

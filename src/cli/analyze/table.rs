@@ -161,6 +161,9 @@ fn median(times: Option<&Times>) -> String {
 
 /// Each segment's lift over the baseline at the last step, if there is a baseline.
 fn lifts(response: &Response, out: &mut dyn Write) -> Result<()> {
+    if response.segments.iter().flat_map(|segment| &segment.steps).all(|row| row.lift.is_none()) {
+        return Ok(());
+    }
     let signed = |lift: f64| format!("{:+.1}%", lift * 100.0);
     let mut table = TextTable::new("<>>>", ["against the baseline", "lift", "95% interval", "p-value"]);
     for segment in response.segments.iter().take(SEGMENTS_SHOWN) {

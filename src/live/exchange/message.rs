@@ -118,13 +118,15 @@ pub struct ExchangeRecord<'a> {
     pub header: RecordHeader,
     /// The sender's number and the hash of each term that the messages use.
     pub terms: Vec<(u32, [u8; 8])>,
+    /// By revision, from when the sender takes the funnels with outcomes that it activated to be live.
+    pub live_from: Vec<(u64, Millis)>,
     pub messages: &'a [u8],
 }
 
 impl<'a> ExchangeRecord<'a> {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.messages.len() + 16 * self.terms.len() + 64);
-        encoding::put(&mut bytes, (FORMAT, self.header, &self.terms));
+        encoding::put(&mut bytes, (FORMAT, self.header, &self.terms, &self.live_from));
         bytes.extend_from_slice(self.messages);
         bytes.extend(xxh3_64(&bytes).to_le_bytes());
         bytes
@@ -136,8 +138,8 @@ impl<'a> ExchangeRecord<'a> {
             _ if xxh3_64(content) != u64::from_le_bytes(*checksum) => Err(Unreadable::Foreign),
             [FORMAT, rest @ ..] => {
                 let mut messages = rest;
-                let (header, terms) = encoding::try_take(&mut messages).ok_or(Unreadable::Foreign)?;
-                Ok(Self { header, terms, messages })
+                let (header, terms, live_from) = encoding::try_take(&mut messages).ok_or(Unreadable::Foreign)?;
+                Ok(Self { header, terms, live_from, messages })
             }
             _ => Err(Unreadable::NewerFormat(content.first().copied().unwrap_or(0))),
         }

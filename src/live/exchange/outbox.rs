@@ -1,7 +1,8 @@
 //! Messages that wait to be sent, batched into records.
 
 use super::message::{Address, ExchangeRecord, Message, RecordHeader};
-use crate::live::dictionary::{Dictionary, Term};
+use crate::live::active::ActivePlan;
+use crate::live::dictionary::Term;
 use crate::live::encoding;
 
 /// A record is closed at this size. A message takes over 16 bytes, so a record has fewer than 2^16 of them.
@@ -42,12 +43,13 @@ impl MessageOutbox {
     }
 
     /// Empties the outbox into records, each with the partition that it goes to.
-    pub fn seal(&mut self, header: RecordHeader, dictionary: &Dictionary) -> Vec<(u32, Vec<u8>)> {
+    pub fn seal(&mut self, header: RecordHeader, active: &ActivePlan) -> Vec<(u32, Vec<u8>)> {
         let open = (0..).zip(self.open.drain(..)).filter(|(_, draft)| !draft.messages.is_empty());
         let seal = |(home, draft): (u32, Draft)| {
             let used = (0..).zip(draft.uses_term).filter(|(_, is_used)| *is_used);
-            let terms = used.map(|(number, _)| (number, dictionary.hash_of(number).to_le_bytes())).collect();
-            (home, ExchangeRecord { header, terms, messages: &draft.messages }.to_bytes())
+            let terms = used.map(|(number, _)| (number, active.dictionary.hash_of(number).to_le_bytes())).collect();
+            let live_from = active.outcomes_live_from().to_vec();
+            (home, ExchangeRecord { header, terms, live_from, messages: &draft.messages }.to_bytes())
         };
         self.full.drain(..).chain(open).map(seal).collect()
     }

@@ -10,6 +10,7 @@ use super::sinks::Sinks;
 use super::state::Partition;
 use crate::live::exchange::{Address, IdLinks, Message, MessageOutbox, RecordHeader, WireEvent};
 use crate::live::log::{CopyOrigin, EventCopy, LogEdit, OpenLog};
+use crate::live::outcomes::NamedSubject;
 
 impl Partition {
     pub(super) fn finish_batch(&mut self, scratch: &mut WorkerScratch, effects: &mut impl Effects) -> Result<()> {
@@ -22,7 +23,7 @@ impl Partition {
                 clock: self.progress.clock(),
                 watermark: self.progress.watermark,
             };
-            let records = scratch.work.outbox.seal(header, &self.active.dictionary);
+            let records = scratch.work.outbox.seal(header, &self.active);
             if records.is_empty() {
                 break;
             }
@@ -102,7 +103,7 @@ fn note_for_outcomes<'a>(
     if sinks.outcomes.is_replaying {
         let counted: HashSet<_> = log.state().counted().map(|copy| (copy.time, copy.fingerprint)).collect();
         for copy in added.filter(|copy| !counted.contains(&(copy.time, copy.fingerprint))) {
-            sinks.outcomes.retract(sinks.active, &sinks.name, copy);
+            sinks.outcomes.retract(sinks.active, NamedSubject { key: sinks.subject, name: &sinks.name }, copy);
         }
     }
 }

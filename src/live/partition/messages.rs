@@ -95,6 +95,9 @@ impl Partition {
         scratch: &mut WorkerScratch,
     ) -> Result<()> {
         self.progress.watermark = self.progress.watermark.max(record.header.watermark);
+        if self.active.raise_live_from(&record.live_from) {
+            self.save_activations();
+        }
         let mut context = RecordContext { erasures: record.header.erasures, terms: Vec::new() };
         for &(theirs, hash) in &record.terms {
             context.terms.resize(context.terms.len().max(theirs as usize + 1), 0);

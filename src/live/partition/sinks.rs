@@ -7,9 +7,9 @@ use crate::live::cells::{AttemptChange, RollupWriter};
 use crate::live::distinct::DistinctUserDelta;
 use crate::live::facts::{Fact, Facts};
 use crate::live::log::{AttemptSink, EventCopy};
-use crate::live::outcomes::OutcomeWriter;
+use crate::live::outcomes::{NamedSubject, OutcomeWriter};
 use crate::matching::Attempt;
-use crate::model::DAY;
+use crate::model::{DAY, UserKey};
 
 pub(super) struct Sinks<'a> {
     pub active: &'a ActivePlan,
@@ -17,6 +17,7 @@ pub(super) struct Sinks<'a> {
     pub outcomes: &'a mut OutcomeWriter,
     pub facts: &'a mut Facts,
     pub refused: &'a mut u64,
+    pub subject: UserKey,
     /// The subject's id. Without it, which is so when no funnel has outcomes, there are none.
     pub name: Cow<'a, str>,
 }
@@ -31,7 +32,8 @@ impl AttemptSink for Sinks<'_> {
             self.rollups.record(self.active, funnel, entry.terms, new, AttemptChange::Added);
         }
         if !self.name.is_empty() {
-            self.outcomes.replace(self.active, funnel, &self.name, entry, old, new);
+            let subject = NamedSubject { key: self.subject, name: &self.name };
+            self.outcomes.replace(self.active, funnel, subject, entry, old, new);
         }
     }
 
@@ -39,7 +41,8 @@ impl AttemptSink for Sinks<'_> {
     fn add_first(&mut self, funnel: u32, entry: EventCopy<'_>, attempt: Attempt<'_>) {
         self.rollups.record(self.active, funnel, entry.terms, &attempt, AttemptChange::First);
         if !self.name.is_empty() {
-            self.outcomes.replace(self.active, funnel, &self.name, entry, None, Some(attempt));
+            let subject = NamedSubject { key: self.subject, name: &self.name };
+            self.outcomes.replace(self.active, funnel, subject, entry, None, Some(attempt));
         }
     }
 

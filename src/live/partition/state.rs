@@ -249,7 +249,8 @@ impl Partition {
         let Self { active, cache, rollups, outcomes, facts, refused, unflushed, .. } = self;
         cache.update(subject, |cached| {
             let mut log = updater.open(cached, active, arriving);
-            let result = edit(&mut log, &mut Sinks { active, rollups, outcomes, facts, refused, name: name.into() });
+            let result =
+                edit(&mut log, &mut Sinks { active, rollups, outcomes, facts, refused, subject, name: name.into() });
             match log.close() {
                 Write::Nothing => {}
                 Write::Append(frames) => unflushed.logs.append(Key::log(subject), |out| out.extend_from_slice(frames)),

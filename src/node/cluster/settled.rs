@@ -60,6 +60,10 @@ impl Cluster {
                 wave.hops += 1;
                 wave.awaits = now;
             }
+            let lacks_events = survey.reports().any(|report| report.outcomes_await_backfill);
+            for wave in waves.iter_mut().filter(|_| lacks_events) {
+                wave.clock = None;
+            }
             while let Some(wave) = waves.pop_front_if(|wave| wave.hops >= hops) {
                 self.arrived.send_replace(Some(wave.began_at));
                 if let Some(clock) = wave.clock {
@@ -67,7 +71,7 @@ impl Cluster {
                 }
             }
             if waves.len() < MAX_WAVES {
-                let clock = survey.as_of().filter(|_| !survey.reports().any(|report| report.outcomes_await_backfill));
+                let clock = survey.as_of().filter(|_| !lacks_events);
                 waves.push_back(Wave { clock, began_at: asked_at, hops: 0, awaits: now });
             }
         }

@@ -103,7 +103,10 @@ impl Cluster {
     /// One survey can see A idle, and then B idle after B has sent to A. So where there is an exchange, its ends are
     /// fetched, and a second survey must find that nothing has moved.
     async fn is_caught_up(&self, first: &ClusterStatus) -> bool {
-        let is_done = |report: Option<&PartitionReport>| report.is_some_and(|it| it.is_idle() && it.is_published);
+        let revision = self.pipeline.catalog.current().revision();
+        let is_done = |report: Option<&PartitionReport>| {
+            report.is_some_and(|it| it.is_idle() && it.is_published && it.revision >= revision)
+        };
         if !first.by_partition().all(is_done) {
             return false;
         }

@@ -6,7 +6,7 @@ use hashbrown::{HashMap, HashSet};
 use super::handle::Task;
 use super::outbox::Outbox;
 use super::steps::{Steps, WorkerTools};
-use crate::history::{EventFileReader, StoredFile};
+use crate::history::{History, StoredFile};
 use crate::live::{BackfillPass, Input};
 use crate::store::EventFile;
 
@@ -44,7 +44,7 @@ impl Backfill {
     pub fn read_file(
         &self,
         file: &StoredFile,
-        reader: &EventFileReader,
+        history: &History,
         task: &Task,
         outbox: &Outbox,
         tools: &mut WorkerTools,
@@ -52,8 +52,13 @@ impl Backfill {
         let is_wanted = |tenant: &str, event_type: &str| {
             self.types.get(tenant).is_some_and(|types| types.as_ref().is_none_or(|named| named.contains(event_type)))
         };
-        reader.read_events(file, is_wanted, |columns, rows| {
+        history.reader().read_events(file, is_wanted, |columns, rows| {
             let mut steps = Steps::begin(task, outbox).context(CLOSED)?;
+            // The worker may not have given it the erasures yet.
+            let erasures = history.erasures().borrow().clone();
+            if erasures.number() > steps.partition().erasures_known() {
+                ensure!(steps.step(Input::Erasures(erasures), tools), CLOSED);
+            }
             // The scratch space learns the partition's fields from this.
             ensure!(steps.step(Input::Plan(steps.partition().plan().clone()), tools), CLOSED);
             for &row in rows {

@@ -166,6 +166,7 @@ impl Task {
     pub(super) fn follow(&self, partition: &Partition) {
         let progress = partition.progress();
         let TaskStatus { report, lag, .. } = &mut *self.status.lock();
+        report.revision = partition.plan().revision;
         report.position = partition.position();
         let awaiting = partition.awaiting_backfill().count();
         if awaiting > report.awaiting_backfill {
@@ -201,7 +202,7 @@ impl Task {
         let storage = state.partition.storage().clone();
         let last = state.partition.last_flush();
         drop(state);
-        if last - storage.ingested() > allowed {
+        if last.saturating_sub(storage.ingested()) > allowed {
             storage.ingest(&storage.lock(), last - allowed).inspect_err(|_| metrics::DISK_FAILURES.inc())?;
         }
         Ok(Some((storage, last)))

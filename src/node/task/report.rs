@@ -21,6 +21,8 @@ pub struct PartitionReport {
     /// The sum of the offsets of events, also in inputs that are no longer read.
     pub event_offsets: i64,
     pub records_read: u64,
+    /// Of the definitions that it counts.
+    pub revision: u64,
     /// Records for the exchange that Kafka has not acknowledged.
     pub unsent: usize,
     pub uses_exchange: bool,

@@ -130,7 +130,7 @@ export async function editor({ session, tenant, params, signal, reopen }) {
     h(
       "p",
       { class: "footnote" },
-      "A change to anything but the name starts the live counts afresh. Earlier days then come from stored events.",
+      "A change to what is counted recounts the funnel, and its past too where events are stored.",
     );
   const form = h("form", { class: "stack" }, fields, outcome, actions, recount);
   const title = saved ? `${locked ? "Definition of" : "Edit"} ${funnelName(draft)}` : "New funnel";
