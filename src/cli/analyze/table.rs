@@ -173,9 +173,6 @@ fn lifts(response: &Response, out: &mut dyn Write) -> Result<()> {
         let relative = lift.relative.map_or(String::new(), signed);
         table.rows.push(vec![labels.join(", "), relative, interval, format!("{:.4}", lift.p_value)]);
     }
-    if table.rows.is_empty() {
-        return Ok(());
-    }
     writeln!(out)?;
     table.write(out)
 }
