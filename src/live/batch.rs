@@ -79,7 +79,11 @@ impl EventBatch {
     }
 
     pub fn subjects(&self) -> impl ExactSizeIterator<Item = UserKey> {
-        self.subjects.iter().map(|subject| subject.key)
+        self.subjects_from(0)
+    }
+
+    pub fn subjects_from(&self, position: usize) -> impl ExactSizeIterator<Item = UserKey> {
+        self.subjects[position..].iter().map(|subject| subject.key)
     }
 
     /// Orders the events by subject and time, with a counting sort. No more may be pushed until it is cleared.

@@ -46,6 +46,16 @@ impl LogCache {
         self.charged + self.slots.allocation_size()
     }
 
+    /// Brings the start of a log into the processor's cache. In a tight loop the waits for memory overlap.
+    #[inline]
+    pub fn prefetch(&self, subject: UserKey) {
+        if let Some(Slot { log: CachedLog::Short(stored), .. }) =
+            self.slots.find(subject.1, |slot| slot.subject == subject)
+        {
+            std::hint::black_box(stored.first().copied());
+        }
+    }
+
     /// Whether storage must be asked for the subject's log.
     #[inline]
     pub fn lacks(&self, subject: UserKey) -> bool {

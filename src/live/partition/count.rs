@@ -12,6 +12,8 @@ use crate::live::exchange::{Address, IdLinks, Message, MessageOutbox, RecordHead
 use crate::live::log::{CopyOrigin, EventCopy, LogEdit, OpenLog};
 use crate::live::outcomes::NamedSubject;
 
+const PREFETCHED_LOGS: usize = 32;
+
 impl Partition {
     pub(super) fn finish_batch(&mut self, scratch: &mut WorkerScratch, effects: &mut impl Effects) -> Result<()> {
         loop {
@@ -53,6 +55,11 @@ impl Partition {
         let home = self.number;
         let subjects = work.batch.subjects().len();
         for position in 0..subjects {
+            if position % PREFETCHED_LOGS == 0 {
+                for subject in work.batch.subjects_from(position).take(PREFETCHED_LOGS) {
+                    self.cache.prefetch(subject);
+                }
+            }
             let (subject, name, copies) = work.batch.of_subject(position, horizon);
             if copies.len() == 0 {
                 continue;
