@@ -19,8 +19,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 pub struct AttachedPartition {
     pub epoch: Epoch,
     pub source: Arc<dyn CountSource>,
-    /// The offset up to which Redis shows the partition.
-    pub shown: Option<i64>,
+    /// The offset and the whole revision up to which Redis shows the partition.
+    pub shown: Option<(i64, u64)>,
 }
 
 pub type AttachedPartitions = Arc<Mutex<BTreeMap<u32, AttachedPartition>>>;
@@ -84,7 +84,7 @@ impl PublishLoop {
         let mut demand = PublishDemand { has_changes: false, any_at_end: false, all_at_end: true, offset_sum: 0 };
         for attached in self.partitions.lock().values() {
             let position = attached.source.position();
-            demand.has_changes |= attached.shown != Some(position.next_offset);
+            demand.has_changes |= attached.shown != Some((position.next_offset, position.whole_revision));
             demand.any_at_end |= position.at_end;
             demand.all_at_end &= position.at_end;
             demand.offset_sum += position.next_offset;

@@ -52,10 +52,11 @@ impl Publisher {
         }
     }
 
-    /// Whether Redis shows the partition up to `next_offset`; always so without Redis.
-    pub fn shows(&self, partition: u32, next_offset: i64) -> bool {
+    /// Whether Redis shows the partition up to `next_offset` and `whole_revision`; always so without Redis.
+    pub fn shows(&self, partition: u32, next_offset: i64, whole_revision: u64) -> bool {
         let Some(handle) = &self.0 else { return true };
-        handle.partitions.lock().get(&partition).is_some_and(|attached| attached.shown >= Some(next_offset))
+        let shown = handle.partitions.lock().get(&partition).and_then(|attached| attached.shown);
+        shown.is_some_and(|(offset, revision)| offset >= next_offset && revision >= whole_revision)
     }
 
     /// Publishes what has changed, now. For a clean stop; it gives up after a few seconds.

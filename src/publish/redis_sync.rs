@@ -37,6 +37,7 @@ struct SyncedPartition {
 
 struct Published {
     next_offset: i64,
+    whole_revision: u64,
     active: Arc<ActiveFunnels>,
 }
 
@@ -91,9 +92,10 @@ impl RedisSync {
         self.partitions.remove(&partition);
     }
 
-    /// The offset up to which Redis shows a partition.
-    pub fn shown(&self, partition: u32) -> Option<i64> {
-        Some(self.partitions.get(&partition)?.published.as_ref()?.next_offset)
+    /// The offset and the whole revision up to which Redis shows a partition.
+    pub fn shown(&self, partition: u32) -> Option<(i64, u64)> {
+        let published = self.partitions.get(&partition)?.published.as_ref()?;
+        Some((published.next_offset, published.whole_revision))
     }
 
     /// Publishes what has changed, or everything if Redis has lost something, and gives the work done in cells.
@@ -250,7 +252,11 @@ impl RedisSync {
     /// Gives the funnels that the partition was published with before.
     fn note_published(&mut self, number: u32, update: &CountUpdate) -> Option<Arc<ActiveFunnels>> {
         let partition = self.partitions.get_mut(&number).expect("updates are of attached partitions");
-        let published = Published { next_offset: update.next_offset, active: Arc::clone(&update.active) };
+        let published = Published {
+            next_offset: update.next_offset,
+            whole_revision: update.whole_revision,
+            active: Arc::clone(&update.active),
+        };
         let before = partition.published.replace(published).map(|before| before.active);
         if before.as_ref().is_none_or(|before| before.revision != update.active.revision)
             && let Some(removal) = &mut self.day_removal

@@ -18,6 +18,8 @@ pub trait CountSource: Send + Sync {
 pub struct ReadPosition {
     /// The first offset not yet reflected in the counts.
     pub next_offset: i64,
+    /// The newest revision of the definitions whose funnels await no backfill.
+    pub whole_revision: u64,
     /// Whether the log has been read to its end.
     pub at_end: bool,
 }
@@ -26,6 +28,7 @@ pub struct ReadPosition {
 #[derive(Debug, Clone)]
 pub struct CountUpdate {
     pub next_offset: i64,
+    pub whole_revision: u64,
     /// None before the partition's first event.
     pub watermark: Option<Millis>,
     /// The same `Arc` until the definitions change.

@@ -50,11 +50,10 @@ impl Partition {
         })
     }
 
-    /// Rises with each record that is read, and with each revision of the definitions that is counted whole.
-    pub fn position(&self) -> i64 {
+    /// The newest revision of the definitions whose funnels await no backfill.
+    pub fn whole_revision(&self) -> u64 {
         let first_lacking = self.awaiting_backfill().map(|planned| planned.activated_at).min();
-        let whole_revision = first_lacking.map_or(self.active.plan.revision, |revision| revision.saturating_sub(1));
-        self.progress.all_offsets() + whole_revision as i64
+        first_lacking.map_or(self.active.plan.revision, |revision| revision.saturating_sub(1))
     }
 
     /// `stamp` is that of the event's file.

@@ -46,7 +46,7 @@ fn respond(pipeline: &Pipeline, task: &Task, request: &PeerRequest, was_frozen: 
         PeerRequest::Report => {
             let mut report = task.report();
             report.is_behind |= was_frozen;
-            report.is_published = pipeline.publisher.shows(task.partition, report.position);
+            report.is_published = pipeline.publisher.shows(task.partition, report.offsets, report.whole_revision);
             Some(PeerResponse::Report(Box::new(report)))
         }
         PeerRequest::Rollups(query) => {

@@ -105,7 +105,7 @@ impl Cluster {
     async fn is_caught_up(&self, first: &ClusterStatus) -> bool {
         let revision = self.pipeline.catalog.current().revision();
         let is_done = |report: Option<&PartitionReport>| {
-            report.is_some_and(|it| it.is_idle() && it.is_published && it.revision >= revision)
+            report.is_some_and(|it| it.is_idle() && it.is_published && it.whole_revision >= revision)
         };
         if !first.by_partition().all(is_done) {
             return false;
@@ -118,7 +118,7 @@ impl Cluster {
             let has_read_all = first.exchange.as_ref().is_some_and(|exchange| exchange.next_offset >= end);
             has_read_all
                 && is_done(second)
-                && second.is_some_and(|it| (it.epoch, it.position) == (first.epoch, first.position))
+                && second.is_some_and(|it| (it.epoch, it.offsets) == (first.epoch, first.offsets))
         })
     }
 }

@@ -166,8 +166,8 @@ impl Task {
     pub(super) fn follow(&self, partition: &Partition) {
         let progress = partition.progress();
         let TaskStatus { report, lag, .. } = &mut *self.status.lock();
-        report.revision = partition.plan().revision;
-        report.position = partition.position();
+        report.whole_revision = partition.whole_revision();
+        report.offsets = progress.all_offsets();
         let awaiting = partition.awaiting_backfill().count();
         if awaiting > report.awaiting_backfill {
             self.checkpoint_wanted.notify_one();

@@ -15,7 +15,11 @@ impl publish::CountSource for Task {
     fn position(&self) -> ReadPosition {
         let report = self.report();
         let keeps_up = report.lag() < KEEPING_UP && report.exchange_lag() < KEEPING_UP_WITH_EXCHANGE;
-        ReadPosition { next_offset: report.position, at_end: keeps_up && !report.is_behind }
+        ReadPosition {
+            next_offset: report.offsets,
+            whole_revision: report.whole_revision,
+            at_end: keeps_up && !report.is_behind,
+        }
     }
 
     fn counts(&self, whole: bool) -> Option<CountUpdate> {
@@ -30,7 +34,8 @@ impl publish::CountSource for Task {
         };
         let progress = state.partition.progress();
         Some(CountUpdate {
-            next_offset: state.partition.position(),
+            next_offset: progress.all_offsets(),
+            whole_revision: state.partition.whole_revision(),
             watermark: progress.watermark,
             active: state.active_funnels.get_or_insert_with(|| active_funnels(&state.partition)).clone(),
             cells: totals.into_iter().map(cell).collect(),

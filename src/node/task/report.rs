@@ -16,13 +16,13 @@ pub struct PartitionReport {
     /// The inputs of events.
     pub inputs: Vec<InputReport>,
     pub exchange: Option<InputReport>,
-    /// As [`crate::live::Partition::position`] gives it.
-    pub position: i64,
-    /// The sum of the offsets of events, also in inputs that are no longer read.
+    /// The sum of all offsets, also of inputs that are no longer read.
+    pub offsets: i64,
+    /// The same without the exchange's.
     pub event_offsets: i64,
     pub records_read: u64,
-    /// Of the definitions that it counts.
-    pub revision: u64,
+    /// The newest revision of the definitions whose funnels await no backfill.
+    pub whole_revision: u64,
     /// Records for the exchange that Kafka has not acknowledged.
     pub unsent: usize,
     pub uses_exchange: bool,
